@@ -46,6 +46,7 @@ typedef struct {
   F(cuEventRecord, void*, void*)                                                                 \
   F(cuEventDestroy_v2, void*)                                                                    \
   F(cuStreamBeginCapture_v2, void*, int)                                                         \
+  F(cuStreamGetCaptureInfo_v2, void*, int*, uint64_t*, void**, void***, size_t*)                 \
   F(cuStreamEndCapture, void*, void**)                                                           \
   F(cuGraphInstantiateWithFlags, void**, void*, uint64_t)                                        \
   F(cuGraphLaunch, void*, void*)                                                                 \

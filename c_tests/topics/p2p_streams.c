@@ -165,6 +165,35 @@ TEST(p2p_graph, a_captured_send_or_recv_meets_an_eager_one, GPU_PAIR) {
   }
 }
 
+static size_t dependencies_of_the_next_node(void) {
+  int status;
+  size_t count;
+  CUDA(cuStreamGetCaptureInfo_v2(job.stream, &status, NULL, NULL, NULL, &count));
+  return count;
+}
+
+// The driver alone would give each batch an edge from every earlier one.
+TEST(p2p_graph, batches_that_are_awaited_in_turn_form_a_chain, .backends = CUDA_ONLY,
+     .max_ranks = 3) {
+  pool_t* pool = new_gpu_pool();
+  graph_t graph = {.count = 3};
+  for (int i = 0; i < graph.count; i++) {
+    add_ring_shift(graph.batches[i] = new_batch(pool), SMALL_MESSAGE, 0);
+  }
+  begin_capture();
+  size_t after_the_first = 0;
+  for (int i = 0; i < graph.count; i++) {
+    post_batch(graph.batches[i]);
+    wait_for_batch(graph.batches[i]);
+    if (i == 0) after_the_first = dependencies_of_the_next_node();
+  }
+  CHECK(after_the_first > 0);
+  CHECK_EQ(dependencies_of_the_next_node(), after_the_first);
+  graph.launchable = end_capture();
+  sync_ranks();
+  replay_on_new_content(&graph, 1);
+}
+
 TEST(p2p_graph, the_host_cannot_wait_for_captured_work, .backends = CUDA_ONLY, .max_ranks = 1) {
   graph_t graph = {.batches = {new_batch(new_gpu_pool())}, .count = 1};
   batch_t* batch = graph.batches[0];

@@ -7,7 +7,7 @@ use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::sync::OnceLock;
 
 pub use cudarc::driver::sys::{
-    CUcontext, CUdevice, CUdevice_attribute, CUevent, CUfunction, CUlaunchAttribute,
+    CUcontext, CUdevice, CUdevice_attribute, CUevent, CUfunction, CUgraphNode, CUlaunchAttribute,
     CUlaunchAttributeID, CUlaunchConfig, CUmemAccess_flags, CUmemAccessDesc,
     CUmemAllocationHandleType, CUmemAllocationProp, CUmemAllocationType,
     CUmemGenericAllocationHandle, CUmemLocation, CUmemLocationType, CUmodule,
@@ -109,7 +109,8 @@ driver_functions! {
     cuStreamSynchronize(stream: CUstream);
     cuStreamGetCtx(stream: CUstream, context: *mut CUcontext);
     cuStreamGetId(stream: CUstream, id: *mut u64);
-    cuStreamGetCaptureInfo_v2(stream: CUstream, status: *mut c_uint, id: *mut u64, graph: *mut c_void, dependencies: *mut c_void, count: *mut usize);
+    cuStreamGetCaptureInfo_v2(stream: CUstream, status: *mut c_uint, id: *mut u64, graph: *mut c_void, dependencies: *mut *const CUgraphNode, count: *mut usize);
+    cuStreamUpdateCaptureDependencies(stream: CUstream, dependencies: *const CUgraphNode, count: usize, flags: c_uint);
     cuStreamWaitEvent(stream: CUstream, event: CUevent, flags: c_uint);
     cuStreamWaitValue32_v2(stream: CUstream, address: usize, value: u32, flags: c_uint);
     cuStreamWriteValue32_v2(stream: CUstream, address: usize, value: u32, flags: c_uint);

@@ -235,15 +235,15 @@ impl Gpu {
 
     #[inline]
     fn capture_state(&self, stream: CudaStream) -> Result<(c_uint, u64)> {
-        let (mut status, mut id, none) = (0, 0, null_mut());
+        let (mut status, mut id) = (0, 0);
         // SAFETY: the pointers are valid or optional, and the program vouches for its stream.
         unsafe {
             self.driver.cuStreamGetCaptureInfo_v2(
                 raw(stream),
                 &mut status,
                 &mut id,
-                none,
-                none,
+                null_mut(),
+                null_mut(),
                 null_mut(),
             )
         }

@@ -1,5 +1,6 @@
 //! Point-to-point transfers on the GPU: one kernel for each batch, on a stream of ours.
 
+mod frontier;
 mod lanes;
 mod links;
 pub mod side_streams;

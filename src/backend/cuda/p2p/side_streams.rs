@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::frontier::Frontier;
 use super::lanes::Lane;
 use crate::backend::cuda::gpu::{Gpu, STREAM_NON_BLOCKING, raw};
 use crate::backend::cuda::timeline::Event;
@@ -42,6 +43,8 @@ pub struct Forked {
     index: usize,
     capture: Option<u64>,
     end: Arc<Event>,
+    /// In a capture, the nodes that the batch directly follows.
+    followed: Frontier,
 }
 
 impl SideStreams {
@@ -75,14 +78,18 @@ impl SideStreams {
         side.start.record(origin)?;
         side.start.hold_back(side.stream)?;
         (side.capture, side.lane, side.joined_by) = (capture, lane, None);
+        let frontier = || capture.map(|_| Frontier::of(self.gpu, side.stream));
+        let before = frontier().unwrap_or_default();
         // Even after a failed launch, the stream must be marked as following `origin`.
         let launched = launch(side.stream);
+        let followed = before.without(&frontier().unwrap_or_default());
         side.end.record(side.stream)?;
         launched.map(|()| Forked {
             pool: Arc::clone(self),
             index,
             capture,
             end: Arc::clone(&side.end),
+            followed,
         })
     }
 
@@ -165,6 +172,7 @@ impl Forked {
             if self.capture.is_some() { "not in" } else { "in" }
         );
         self.end.hold_back(stream)?;
+        self.followed.remove_from(self.pool.gpu, stream)?;
         let id = self.pool.gpu.identify(stream, capture)?;
         let side = &mut self.pool.streams.lock()[self.index];
         if Arc::ptr_eq(&side.end, &self.end) {
