@@ -111,7 +111,9 @@ INLINE void run_lone_transfers(const Group& group, const Batch<kCapacity>& batch
   do {
     while (attends && !attendant.poll(move) && !attendant.has_failed()) {
     }
-    const bool is_done = !__syncthreads_or(attends && move.copy.bytes != 0) || move.perform();
+    // Were it not volatile, the compiler would let all threads load it while one writes it.
+    const bool has_copy = attends && load_volatile(&move.copy.bytes) != 0;
+    const bool is_done = !__syncthreads_or(has_copy) || move.perform();
     if (attends && !attendant.has_failed()) attendant.settle(move, is_done);
   } while (!__syncthreads_or(task.is_done() || attendant.has_failed()));
   if (attends) attendant.conclude(group);
