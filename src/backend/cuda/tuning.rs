@@ -67,7 +67,7 @@ impl Tuning {
         let measured = Limits {
             one_shot_inline: if size <= 4 { 512 << 10 } else { 384 << 10 } / size,
             inline_part: if size <= 4 { 1 << 20 } else { 512 << 10 } / size,
-            two_shot_inline: if size <= 4 { 512 << 10 } else { 256 << 10 },
+            two_shot_inline: ((2560 << 10) / size).clamp(256 << 10, 1 << 20),
             ..capacity
         };
         // Only one shot passes through a gate.
