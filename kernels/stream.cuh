@@ -30,7 +30,7 @@ INLINE void for_remaining_words(u64 start, u64 end, Each each) {
 #pragma unroll 1
   for (; offset < end; offset += Threads::stride()) {
 #pragma unroll 1
-    for (int half = 0; half < 2; ++half) each(offset / 8 + half);
+    for (u64 word = offset / 8; word * 8 < min(offset + 16, end); ++word) each(word);
   }
 }
 
@@ -92,6 +92,30 @@ INLINE void copy_all(Describe describe) {
   }
 }
 
+// Gives `words` the `bytes` at `offset` in each of a batch of ranks' `sources`, from rank `first`
+// on. Only the first piece costs a round trip, and all ranks share that.
+INLINE void load_ragged_batch(const u64* sources, int first, u64 offset, u32 bytes, u64* words) {
+  const auto for_each_source = [&](auto use) {
+#pragma unroll
+    for (int index = 0; index < kBatch && first + index < kRanks; ++index) {
+      use(sources[first + index], words[index]);
+    }
+  };
+  const auto in_pieces_like = [&](auto piece) {
+#pragma unroll 1
+    for (u32 done = 0; done < bytes; done += sizeof piece) {
+      for_each_source([&](u64 source, u64& word) {
+        word |= u64{*at<decltype(piece)>(source + offset + done)} << 8 * done;
+      });
+    }
+  };
+  u32 address_bits = bytes;
+  for_each_source([&](u64 source, u64& word) { address_bits |= source, word = 0; });
+  if (address_bits % 4 == 0) return in_pieces_like(u32{});
+  if (address_bits % 2 == 0) return in_pieces_like(u16{});
+  in_pieces_like(u8{});
+}
+
 // Reduces `bytes` at `source(rank)` over all ranks, and writes the result to `destination(index)`
 // for each index below `copies`. The whole block calls this.
 template <class Reducer, int kMostCopies, class Source, class Destination>
@@ -146,8 +170,13 @@ INLINE void reduce_all(const Collective& call, u64 bytes, Source source, int cop
   for_remaining_words<WholeGrid>(vector_bytes, bytes, [&](u64 word) {
     Reducer reducer{};
 #pragma unroll 1
-    for (int rank = 0; rank < kRanks; ++rank) {
-      reducer.add(call, rank, Words{sources[rank], bytes}.load(word));
+    for (int first = 0; first < kRanks; first += kBatch) {
+      u64 words[kBatch];
+      load_ragged_batch(sources, first, word * 8, min(bytes - word * 8, 8ull), words);
+#pragma unroll
+      for (int index = 0; index < kBatch && first + index < kRanks; ++index) {
+        reducer.add(call, first + index, words[index]);
+      }
     }
     const u64 result = reducer.result(call);
 #pragma unroll 1
