@@ -26,6 +26,7 @@ template <class Math, class Buffer>
 INLINE void one_shot_inline_norm(const Group& group, const Norm& norm) {
   const u32 words = static_cast<u32>(norm.rows) * norm.row_words;
   auto rows = inline_rows<Math, Buffer>(norm);
+  rows.load_the_rest();
   run_inline(group, norm.call, [&](const Epoch& epoch) {
     rows.for_each_word([&](u32 position, u64 word) {
       send_packets(epoch, epoch.rank() * words + position, [&](int) { return word; });
@@ -75,7 +76,10 @@ INLINE void two_shot_inline_norm(const Group& group, const Norm& norm) {
       store_relaxed(epoch.packet(rank, results + position), pack(word, epoch.flag()));
       return true;
     });
-    rows.normalise(summed, [&](u32 position, u64& word) {
+    // Loaded sooner, these would take registers from the sums.
+    rows.load_the_rest();
+    // Warps that polled for the results meanwhile would slow those that sum.
+    rows.normalise(__syncthreads_and(summed), [&](u32 position, u64& word) {
       Vector packet;
       const Vector* result = epoch.packet(rank, results + position);
       const bool came = wait_for(
@@ -92,7 +96,11 @@ template <class Math>
 INLINE void two_shot_norm(const Group& group, const Norm& norm) {
   run_epoch(group, norm.call, [&](const Epoch& epoch) {
     if (!two_shot<typename Math::Reducer>(epoch) || !meet_own_blocks(epoch)) return;
-    Rows<Math, Words> rows(norm, norm.call.output.address, blockIdx.x, gridDim.x);
-    rows.normalise(true, [](u32, u64&) { return true; });
+    const u64 addresses = norm.residual | norm.weight | norm.new_residual | norm.output;
+    if ((addresses | norm.row_bytes) % 8 == 0 && norm.row_bytes >> 32 == 0) {
+      normalise_sums<Math, WholeWords>(norm);
+    } else {
+      normalise_sums<Math, Words>(norm);
+    }
   });
 }

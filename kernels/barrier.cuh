@@ -44,7 +44,8 @@ INLINE bool meet_own_blocks(const Epoch& epoch) {
   bool arrived = true;
   if (threadIdx.x == 0) {
     u32* meetings = &epoch.group.segment(epoch.rank()).meetings;
-    __threadfence_system();
+    // What peers wrote is passed on too, since this block has acquired it.
+    fence_on_this_gpu();
     const u32 before = atomicAdd(meetings, share_of_this_block()) >> 16;
     arrived = wait_for(epoch, epoch.rank(), [&] { return load_acquire(meetings) >> 16 != before; });
   }

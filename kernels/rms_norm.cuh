@@ -88,11 +88,12 @@ class Rows {
  public:
   // Starts to load the first row of `source`, which has this rank's input or else the sum.
   INLINE Rows(const Norm& norm, u64 source, u64 first, u32 step)
-      : norm_(norm), source_(source), first_(first), step_(step), held_(load(first)) {
-#pragma unroll
-    for (int index = 0; index < kHeld; ++index) {
-      weights_[index] = row_of(norm.weight, 0).load(word_of(index));
-    }
+      : norm_(norm), source_(source), first_(first), step_(step), sources_(load(source, first)) {}
+
+  // Starts to load what else `normalise` needs for the first row, and so must come before it.
+  INLINE void load_the_rest() {
+    residuals_ = load(norm_.residual, first_);
+    weights_ = load(norm_.weight, 0);
   }
 
   // Calls `each(position, word)` with this thread's words of the source, until it returns false.
@@ -104,7 +105,7 @@ class Rows {
 #pragma unroll 1
       for (u32 index = 0; word_of(index) < norm_.row_words; ++index) {
         const bool is_held = row == first_ && index < kHeld;
-        const u64 word = is_held ? (index == 0 ? held_.source[0] : held_.source[1])
+        const u64 word = is_held ? (index == 0 ? sources_.words[0] : sources_.words[1])
                                  : row_of(source_, row).load(word_of(index));
         if (!each(position(row, word_of(index)), word)) return false;
       }
@@ -131,7 +132,7 @@ class Rows {
       u64 added[kHeld];
 #pragma unroll
       for (int index = 0; index < kHeld; ++index) {
-        added[index] = add(word_of(index), held_.source[index], held_.residual[index]);
+        added[index] = add(word_of(index), sources_.words[index], residuals_.words[index]);
       }
       const auto squares_of_run = [&](u64 word) {
         return total_over_warp(Math::squares(dtype, word));
@@ -144,7 +145,10 @@ class Rows {
             add(word, row_of(source_, row).load(word), row_of(norm_.residual, row).load(word)));
         even += index % 2 ? 0 : run, odd += index % 2 ? run : 0;
       }
-      if (row + step_ < norm_.rows) held_ = load(row + step_);
+      if (row + step_ < norm_.rows) {
+        sources_ = load(source_, row + step_);
+        residuals_ = load(norm_.residual, row + step_);
+      }
 
       float squares = even + odd;
       if (!total_over_block(squares, ready, half)) return;
@@ -152,7 +156,8 @@ class Rows {
       const Buffer output = row_of(norm_.output, row);
 #pragma unroll
       for (int index = 0; index < kHeld; ++index) {
-        output.store(word_of(index), Math::scale(dtype, added[index], factor, weights_[index]));
+        output.store(word_of(index),
+                     Math::scale(dtype, added[index], factor, weights_.words[index]));
       }
 #pragma unroll 1
       for (u32 word = word_of(kHeld); word < norm_.row_words; word += MAX_THREADS) {
@@ -166,7 +171,7 @@ class Rows {
   // A thread's first words of a row stay in registers. That is all of a row of up to 8 KiB.
   static constexpr int kHeld = 2;
   struct Held {
-    u64 source[kHeld], residual[kHeld];
+    u64 words[kHeld];
   };
 
   static INLINE u32 word_of(u32 index) { return index * MAX_THREADS + threadIdx.x; }
@@ -176,12 +181,11 @@ class Rows {
   INLINE Buffer row_of(u64 matrix, u64 row) const {
     return {matrix + row * norm_.row_bytes, row < norm_.rows ? norm_.row_bytes : 0};
   }
-  INLINE Held load(u64 row) const {
+  INLINE Held load(u64 matrix, u64 row) const {
     Held held;
 #pragma unroll
     for (int index = 0; index < kHeld; ++index) {
-      held.source[index] = row_of(source_, row).load(word_of(index));
-      held.residual[index] = row_of(norm_.residual, row).load(word_of(index));
+      held.words[index] = row_of(matrix, row).load(word_of(index));
     }
     return held;
   }
@@ -189,6 +193,13 @@ class Rows {
   const Norm& norm_;
   const u64 source_, first_;
   const u32 step_;
-  Held held_;
-  u64 weights_[kHeld];
+  Held sources_, residuals_, weights_;
 };
+
+// For rows whose sums are in `norm.call.output` already.
+template <class Math, class Buffer>
+INLINE void normalise_sums(const Norm& norm) {
+  Rows<Math, Buffer> rows(norm, norm.call.output.address, blockIdx.x, gridDim.x);
+  rows.load_the_rest();
+  rows.normalise(true, [](u32, u64&) { return true; });
+}

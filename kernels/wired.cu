@@ -26,9 +26,6 @@ KERNEL(reduce_sum_bf16, Collective) { reduce_parts<Sum<Bfloat16>>(group, call); 
 KERNEL(reduce_sum_f16, Collective) { reduce_parts<Sum<Float16>>(group, call); }
 KERNEL(reduce_any, Collective) { reduce_parts<AnyReduction>(group, call); }
 
-KERNEL(normalise_rows, Norm) {
-  Rows<AnyRowMath, Words> rows(call, call.call.output.address, blockIdx.x, gridDim.x);
-  rows.normalise(true, [](u32, u64&) { return true; });
-}
+KERNEL(normalise_rows, Norm) { normalise_sums<AnyRowMath, Words>(call); }
 
 KERNEL(signal_pads, Signal) { run_signal(group, call); }
