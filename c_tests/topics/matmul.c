@@ -8,6 +8,9 @@
 
 static const symm_mem_dtype_t types[] = {SYMM_MEM_FLOAT32, SYMM_MEM_FLOAT16, SYMM_MEM_BFLOAT16};
 
+// With fewer rows, a GPU multiplies all shards at once.
+enum { OVERLAPPED_ROWS = 128 };
+
 // The rounds 0 to 5 are both operations in each type.
 static matmul_t matmul_for(int round, symm_mem_group_t* group, size_t m, size_t k, size_t n) {
   return (matmul_t){group, round % 2, types[round / 2 % 3], SYMM_MEM_SUM, m, k, n, .seed = round};
@@ -17,6 +20,7 @@ static matmul_t random_matmul(int round, symm_mem_group_t* group, board_t* board
   random_t shared = {.seed = round};
   const size_t m = 1 + random_below(&shared, 24), k = 1 + random_size(&shared, 300);
   matmul_t matmul = matmul_for(round, group, m, k, 1 + random_size(&shared, 100));
+  if (job.on_gpu && random_below(&shared, 2)) matmul.m += OVERLAPPED_ROWS;
   matmul.op = random_below(&shared, 2) ? SYMM_MEM_SUM : SYMM_MEM_AVG;
   matmul.is_uneven = random_below(&shared, 2);
   place_matmul(&matmul, board, 1);
@@ -53,7 +57,7 @@ TEST(matmul, captured_from_the_first_use_on, .backends = CUDA_ONLY, .isolated = 
   symm_mem_group_t* group = new_overlap_group();
   board_t board = new_board(group, job.size * MIB);
   for (int round = 0; round < 18; round++) {
-    matmul_t matmul = matmul_for(round, group, 32, 128, 64);
+    matmul_t matmul = matmul_for(round, group, OVERLAPPED_ROWS, 128, 64);
     place_matmul(&matmul, &board, 8);
     if (round >= 6) matmul = random_matmul(round, group, &board);
     check_captured(&matmul);
@@ -69,9 +73,21 @@ TEST(matmul, first_use_is_captured_on_a_blocking_stream, .backends = CUDA_ONLY, 
   symm_mem_group_t* group = new_overlap_group();
   board_t board = new_board(group, job.size * MIB);
   for (int round = 0; round < 6; round++) {
-    matmul_t matmul = matmul_for(round, group, 32, 128, 64);
+    matmul_t matmul = matmul_for(round, group, OVERLAPPED_ROWS, 128, 64);
     place_matmul(&matmul, &board, 8);
     check_captured(&matmul);
+  }
+}
+
+TEST(matmul, only_shards_of_many_rows_are_overlapped, .backends = CUDA_ONLY, .min_ranks = 2) {
+  symm_mem_group_t* group = new_overlap_group();
+  board_t board = new_board(group, job.size * MIB);
+  for (int round = 0; round < 4; round++) {
+    const bool has_many = round >= 2;
+    matmul_t matmul = matmul_for(round, group, OVERLAPPED_ROWS - 1 + has_many, 64, 64);
+    place_matmul(&matmul, &board, 8);
+    run_matmul(&matmul);
+    CHECK_EQ(last_algorithm(group) == SYMM_MEM_ALGORITHM_COPIES, has_many && !is_wired());
   }
 }
 

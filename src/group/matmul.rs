@@ -13,6 +13,10 @@ use crate::device::Stream;
 use crate::dtype::{Dtype, ReduceOp};
 use crate::error::Result;
 
+/// A GPU's product of fewer rows takes about as long as reading B, so one for each shard would
+/// cost more than the transfers that it hides.
+const FEWEST_ROWS_TO_OVERLAP: usize = 128;
+
 /// The left-hand side: shards of `m` rows of `k`.
 #[derive(Clone, Copy)]
 pub struct Activations {
@@ -56,7 +60,7 @@ impl Group {
         // It is written while the B matrices are read.
         matrices.iter().try_for_each(|[b, _]| check_apart(&output, b))?;
 
-        let (pipeline, multiplier) = self.admit_matmul(call, &operands, stream)?;
+        let (pipeline, multiplier) = self.admit_matmul(call, a.m, &operands, stream)?;
         let consume = |Shards { ranks, address }| {
             gemms.iter().try_for_each(|gemm| {
                 let c = gemm.c + ranks.start * a.m * gemm.n * a.dtype.size();
@@ -93,7 +97,8 @@ impl Group {
         let operands = [&input, &b, &c];
         check_layout(a.dtype, &operands, [&c])?;
 
-        let (pipeline, multiplier) = self.admit_matmul(Call { op, ..call }, &operands, stream)?;
+        let (pipeline, multiplier) =
+            self.admit_matmul(Call { op, ..call }, a.m, &operands, stream)?;
         let produce = |Shards { ranks, address }| {
             let rows = a.address + ranks.start * (bytes / self.size());
             let gemm = Gemm { m: a.m.saturating_mul(ranks.len()), a: rows, c: address, ..gemm };
@@ -137,6 +142,7 @@ impl Group {
     fn admit_matmul<'a>(
         self: &'a Arc<Self>,
         call: Call,
+        shard_rows: usize,
         operands: &[&Operand],
         stream: Stream,
     ) -> Result<(Pipeline<'a>, Option<&'a Multiplier>)> {
@@ -147,6 +153,7 @@ impl Group {
         }
         // cuBLAS loads each kernel at its first use, and does not tell when that is.
         pipeline.computes_in_step = gpu.has_shared_gpu;
+        pipeline.is_at_once |= shard_rows < FEWEST_ROWS_TO_OVERLAP;
         Ok((pipeline, self.multiplier.get()))
     }
 }

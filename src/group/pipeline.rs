@@ -25,13 +25,16 @@ pub(super) struct Pipeline<'a> {
     /// Whether computing may load kernels on a GPU that peers use too. That can wait for a peer's
     /// kernel, so none may then be waiting for one that this rank has yet to enqueue.
     pub computes_in_step: bool,
+    /// Whether all shards travel in one ordinary collective, and are computed on together.
+    pub is_at_once: bool,
     /// One for each time that work was put aside on a GPU.
     milestones: Vec<Milestone>,
 }
 
 impl<'a> Pipeline<'a> {
     pub fn new(sequence: Sequence<'a>) -> Self {
-        Self { sequence, computes_in_step: false, milestones: Vec::new() }
+        let is_at_once = sequence.is_small();
+        Self { sequence, computes_in_step: false, is_at_once, milestones: Vec::new() }
     }
 
     /// An empty `output` is not written.
@@ -46,7 +49,7 @@ impl<'a> Pipeline<'a> {
     ) -> Result<()> {
         // SAFETY: the caller vouches for the operands.
         self.run(|it| unsafe {
-            match it.sequence.is_small() {
+            match it.is_at_once {
                 true => it.gather_at_once(input, output, consume),
                 false => it.gather_by_shard(input.range.start, output.range.start, consume),
             }
@@ -58,7 +61,7 @@ impl<'a> Pipeline<'a> {
     pub unsafe fn reduce_scatter(self, output: &Operand, produce: Compute<'_>) -> Result<()> {
         // SAFETY: the caller vouches for the output.
         self.run(|it| unsafe {
-            match it.sequence.is_small() {
+            match it.is_at_once {
                 true => it.scatter_at_once(output, produce),
                 false => it.scatter_by_shard(output.range.start, produce),
             }
