@@ -139,10 +139,12 @@ pub unsafe extern "C" fn symm_mem_batch_isend_irecv(
     unsafe {
         answer(work, "work", || {
             let (group, ops) = (Opaque::get(group)?, array(ops, count, MAX_BATCH, "ops")?);
-            let convert = |(index, op): (usize, &symm_mem_p2p_op_t)| {
-                op.convert(&group).map_err(|error| error.within(format_args!("ops[{index}]")))
-            };
-            let batch = ops.iter().enumerate().map(convert).collect::<Result<_>>()?;
+            let mut batch = Vec::with_capacity(ops.len());
+            for (index, op) in ops.iter().enumerate() {
+                batch.push(
+                    op.convert(&group).map_err(|it| it.within(format_args!("ops[{index}]")))?,
+                );
+            }
             Ok(symm_mem_work_t::reserve()?.fill(group.post(batch, to_stream(stream))?))
         })
     }

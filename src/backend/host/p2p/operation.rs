@@ -39,7 +39,7 @@ pub struct Operation {
 }
 
 impl Operation {
-    #[inline]
+    #[inline(always)]
     pub fn finish(self, peer: usize) {
         self.batch.peers[self.index].store(peer, Ordering::Release);
         // Operations finish only under the engine's lock, so this needs no atomic update.
