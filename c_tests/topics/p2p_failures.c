@@ -48,12 +48,17 @@ TEST(p2p_failure, a_late_peer_learns_that_a_swap_has_expired, .backends = CUDA_O
   add_receive(batch, (message_t){1 - job.rank, job.rank, .count = LARGE_MESSAGE});
   // The first rank's host does not look at its failure, so the second has only its kernel's word.
   for (int rank = 0; rank < 2; rank++) {
-    symm_mem_work_t* work;
-    if (job.rank == rank && symm_mem_batch_isend_irecv(batch->ops, batch->count, pool->group,
-                                                       job.stream, &work) == SYMM_MEM_OK) {
-      symm_mem_work_wait(work, 0, job.stream);
-      CUDA(cuStreamSynchronize(job.stream));
-      CHECK_OK(symm_mem_work_release(work));
+    if (job.rank == rank) {
+      symm_mem_work_t* work;
+      const symm_mem_status_t posted =
+          symm_mem_batch_isend_irecv(batch->ops, batch->count, pool->group, job.stream, &work);
+      // A wire's watchdog does look, and may have told the second rank by now.
+      if (rank == 0 || !is_wired()) CHECK_OK(posted);
+      if (posted == SYMM_MEM_OK) {
+        symm_mem_work_wait(work, 0, job.stream);
+        CUDA(cuStreamSynchronize(job.stream));
+        CHECK_OK(symm_mem_work_release(work));
+      }
       if (rank == 1) CHECK_STATUS(symm_mem_group_status(pool->group), SYMM_MEM_ERROR_TIMEOUT);
     }
     sync_ranks();
