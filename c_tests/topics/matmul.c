@@ -94,7 +94,7 @@ TEST(matmul, only_shards_of_many_rows_are_overlapped, .backends = CUDA_ONLY, .mi
 TEST(matmul, empty_dimensions) {
   symm_mem_group_t* group = new_overlap_group();
   board_t board = new_board(group, job.size * MIB);
-  const size_t shapes[][3] = {{0, 9, 9}, {33, 41, 0}, {33, 0, 41}, {1, 0, 1}, {0, 0, 0}};
+  const size_t shapes[][3] = {{0, 9, 9}, {133, 41, 0}, {133, 0, 41}, {1, 0, 1}, {0, 0, 0}};
   for (size_t round = 0; round < 6 * COUNT_OF(shapes); round++) {
     const size_t* shape = shapes[round / 6];
     matmul_t matmul = matmul_for(round, group, shape[0], shape[1], shape[2]);
@@ -124,15 +124,15 @@ TEST(matmul, ranks_disagree, .min_ranks = 2) {
   for (int round = 0; round < 2 * DIFFERENCES; round++) {
     if (!is_affordable_case(round, 3)) continue;
     const int difference = round / 2;
-    matmul_t matmul = matmul_for(round % 2, new_overlap_group(), 20, 30, 30);
+    matmul_t matmul = matmul_for(round % 2, new_overlap_group(), 130, 30, 30);
     // A small call, against a collective that never comes to the host.
     if (difference == ORDINARY_COLLECTIVE) matmul.m = 1;
     matmul_t odd = matmul;
-    if (difference == SHAPE) odd.m = 30, odd.k = odd.n = 20;
+    if (difference == SHAPE) odd.m = 30, odd.k = odd.n = 130;
     if (difference == ROWS) odd.m = 200;
     if (difference == TYPE) odd.dtype = SYMM_MEM_BFLOAT16;
     if (difference == OPERATION) odd.scatters = true, odd.op = SYMM_MEM_AVG;
-    const char* const in_error[] = {"30 rows of 20", "200 rows of 30", "bfloat16", "avg",
+    const char* const in_error[] = {"30 rows of 130", "200 rows of 30", "bfloat16", "avg",
                                     "barrier"};
     place_matmul(&matmul, &board, 1);
     run_matmul(&matmul);
@@ -143,7 +143,8 @@ TEST(matmul, ranks_disagree, .min_ranks = 2) {
                                            ? symm_mem_group_barrier(matmul.group, job.stream)
                                            : call_matmul(&matmul);
     CHECK_STATUS(outcome(returned, matmul.group), SYMM_MEM_ERROR_MISMATCH);
-    CHECK_ERROR_SAYS("%zu rows of 30, float32", difference == ORDINARY_COLLECTIVE ? 1 : (size_t)20);
+    CHECK_ERROR_SAYS("%zu rows of 30, float32",
+                     difference == ORDINARY_COLLECTIVE ? 1 : (size_t)130);
     CHECK_ERROR_SAYS("%s", in_error[difference]);
     finish_stream();
     sync_ranks();

@@ -167,8 +167,9 @@ TEST(p2p_graph, a_captured_send_or_recv_meets_an_eager_one, GPU_PAIR) {
 
 static size_t dependencies_of_the_next_node(void) {
   int status;
+  void** nodes;
   size_t count;
-  CUDA(cuStreamGetCaptureInfo_v2(job.stream, &status, NULL, NULL, NULL, &count));
+  CUDA(cuStreamGetCaptureInfo_v2(job.stream, &status, NULL, NULL, &nodes, &count));
   return count;
 }
 

@@ -274,12 +274,12 @@ TEST(rms_norm, nothing_needs_no_buffers) {
 TEST(rms_norm, another_shape_is_a_mismatch, .min_ranks = 2) {
   const size_t shapes[][4] = {{4, 64, 8, 32},
                               {0, 64, 1, 64},
-                              {1, 4096, 100, 4096},
+                              {1, 4096, 140, 4096},
                               {30, 4096, 31, 4096},
-                              {100, 4096, 200, 2048}};
+                              {140, 4096, 280, 2048}};
   for (size_t i = 0; i < COUNT_OF(shapes); i++) {
     if (!is_affordable_case(i, COUNT_OF(shapes))) continue;
-    const arena_t arena = new_norm_arena(new_group(), MIB);
+    const arena_t arena = new_norm_arena(new_group(), 2 * MIB);
     const size_t* ours = shapes[i] + (job.rank == job.size - 1 ? 2 : 0);
     const norm_t norm = plain_norm(&arena, ours[0], ours[1]);
     CHECK_STATUS(outcome(call_norm(&norm), arena.group), SYMM_MEM_ERROR_MISMATCH);
@@ -289,12 +289,12 @@ TEST(rms_norm, another_shape_is_a_mismatch, .min_ranks = 2) {
 }
 
 // A few rows travel inline, and many do not.
-static const size_t few_and_many_rows[] = {1, 100};
+static const size_t few_and_many_rows[] = {1, 140};
 
 TEST(rms_norm, another_type_is_a_mismatch, .min_ranks = 2) {
   for (size_t i = 0; i < COUNT_OF(few_and_many_rows); i++) {
     if (!is_affordable_case(i, 2)) continue;
-    const arena_t arena = new_norm_arena(new_group(), MIB);
+    const arena_t arena = new_norm_arena(new_group(), 2 * MIB);
     norm_t norm = plain_norm(&arena, few_and_many_rows[i], 4096);
     if (job.rank == 1) norm.dtype = SYMM_MEM_FLOAT16;
     CHECK_STATUS(outcome(call_norm(&norm), arena.group), SYMM_MEM_ERROR_MISMATCH);
@@ -306,7 +306,7 @@ TEST(rms_norm, another_type_is_a_mismatch, .min_ranks = 2) {
 TEST(rms_norm, a_plain_all_reduce_is_a_mismatch, .min_ranks = 2) {
   for (size_t i = 0; i < COUNT_OF(few_and_many_rows); i++) {
     if (!is_affordable_case(i, 2)) continue;
-    const arena_t arena = new_norm_arena(new_group(), MIB);
+    const arena_t arena = new_norm_arena(new_group(), 2 * MIB);
     const norm_t norm = plain_norm(&arena, few_and_many_rows[i], 4096);
     const symm_mem_status_t returned =
         job.rank == 1

@@ -4,7 +4,7 @@
 #include "support/comms.h"
 
 // Parts up to the first two go with the ready flags. The last is beyond every inline algorithm.
-enum { FEW = 3, SOME = 1021, MANY = 160001 };
+enum { FEW = 3, SOME = 1021, MANY = 280001 };
 
 // One rank of a communicator. Its buffers hold MANY words for each rank.
 typedef struct {
