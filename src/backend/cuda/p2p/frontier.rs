@@ -17,13 +17,12 @@ use crate::error::Result;
 const SET_DEPENDENCIES: c_uint = 1;
 
 /// The nodes are kept as numbers, so that any thread may hold them.
-#[derive(Default)]
 pub struct Frontier(SmallVec<[usize; 2]>);
 
 impl Frontier {
-    /// It is empty if an edge is of a special kind, which we could not put back as it was. The
+    /// `None` if an edge is of a special kind, which we could not put back as it was. The
     /// context must have been entered.
-    pub fn of(gpu: &Gpu, stream: CudaStream) -> Self {
+    pub fn of(gpu: &Gpu, stream: CudaStream) -> Option<Self> {
         let (mut status, mut id, mut nodes, mut count) = (0, 0, null(), 0);
         // SAFETY: the pointers are valid or optional. The list lives until the stream's next call.
         unsafe {
@@ -35,10 +34,9 @@ impl Frontier {
                 &mut nodes,
                 &mut count,
             );
-            if !outcome.is(CUresult::CUDA_SUCCESS) || count == 0 {
-                return Self::default();
-            }
-            Self(std::slice::from_raw_parts(nodes, count).iter().map(|it| *it as usize).collect())
+            outcome
+                .is(CUresult::CUDA_SUCCESS)
+                .then(|| Self((0..count).map(|index| *nodes.add(index) as usize).collect()))
         }
     }
 
@@ -49,10 +47,7 @@ impl Frontier {
 
     /// For a `stream` that already waits for work which follows all of these nodes.
     pub fn remove_from(&self, gpu: &Gpu, stream: CudaStream) -> Result<()> {
-        if self.0.is_empty() {
-            return Ok(());
-        }
-        let all = Self::of(gpu, stream);
+        let Some(all) = Self::of(gpu, stream) else { return Ok(()) };
         let (count, Self(rest)) = (all.0.len(), all.without(self));
         if rest.len() == count {
             return Ok(());

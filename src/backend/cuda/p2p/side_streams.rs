@@ -44,7 +44,7 @@ pub struct Forked {
     capture: Option<u64>,
     end: Arc<Event>,
     /// In a capture, the nodes that the batch directly follows.
-    followed: Frontier,
+    followed: Option<Frontier>,
 }
 
 impl SideStreams {
@@ -78,11 +78,11 @@ impl SideStreams {
         side.start.record(origin)?;
         side.start.hold_back(side.stream)?;
         (side.capture, side.lane, side.joined_by) = (capture, lane, None);
-        let frontier = || capture.map(|_| Frontier::of(self.gpu, side.stream));
-        let before = frontier().unwrap_or_default();
+        let frontier = || capture.and_then(|_| Frontier::of(self.gpu, side.stream));
+        let before = frontier();
         // Even after a failed launch, the stream must be marked as following `origin`.
         let launched = launch(side.stream);
-        let followed = before.without(&frontier().unwrap_or_default());
+        let followed = before.zip(frontier()).map(|(before, after)| before.without(&after));
         side.end.record(side.stream)?;
         launched.map(|()| Forked {
             pool: Arc::clone(self),
@@ -172,7 +172,9 @@ impl Forked {
             if self.capture.is_some() { "not in" } else { "in" }
         );
         self.end.hold_back(stream)?;
-        self.followed.remove_from(self.pool.gpu, stream)?;
+        if let Some(followed) = &self.followed {
+            followed.remove_from(self.pool.gpu, stream)?;
+        }
         let id = self.pool.gpu.identify(stream, capture)?;
         let side = &mut self.pool.streams.lock()[self.index];
         if Arc::ptr_eq(&side.end, &self.end) {
