@@ -31,8 +31,8 @@ impl Algorithm {
 pub struct Limits {
     pub one_shot_inline: usize,
     pub two_shot_inline: usize,
-    /// The standard collectives that have no two-shot form also go inline while what one rank gives
-    /// to another is at most this.
+    /// The standard collectives that have no two-shot form, and the products, also go inline while
+    /// what one rank gives to another is at most this.
     pub inline_part: usize,
     /// Whether a larger RMSNorm takes `OneShot`, in which a rank normalises each row as it sums it.
     pub normalises_in_one_shot: bool,
@@ -74,7 +74,8 @@ impl Limits {
     pub fn select(&self, kind: Kind, input_bytes: usize, part_bytes: usize) -> Algorithm {
         use Kind::{AllGather, AllToAll, Broadcast, Gather, ReduceScatter, Scatter};
         let goes_by_part =
-            matches!(kind, AllGather | AllToAll | Broadcast | Gather | ReduceScatter | Scatter);
+            matches!(kind, AllGather | AllToAll | Broadcast | Gather | ReduceScatter | Scatter)
+                || matches!(kind, Kind::AllGatherMatmul | Kind::MatmulReduceScatter);
         let fits_one_shot =
             input_bytes <= self.one_shot_inline || (goes_by_part && part_bytes <= self.inline_part);
         let in_two_shots = match kind {
