@@ -26,6 +26,7 @@ void load_nccl(const char* path) {
   /* As in a program that is linked to it, a preloaded library's functions come first. */
   void* library = RTLD_DEFAULT;
   NCCL_FUNCTIONS(RESOLVE)
+  libraries.ncclAlltoAll = dlsym(library, "ncclAlltoAll");
 }
 
 void load_nccl_windows(void) {

@@ -80,6 +80,8 @@ typedef struct {
   CUDA_FUNCTIONS(DECLARE_POINTER)
   NCCL_FUNCTIONS(DECLARE_POINTER)
   NCCL_WINDOW_FUNCTIONS(DECLARE_POINTER)
+  /* NULL before NCCL 2.28. */
+  DECLARE_POINTER(int, ncclAlltoAll, const void*, void*, size_t, int, handle_t, handle_t)
 } gpu_libraries_t;
 
 extern gpu_libraries_t libraries;

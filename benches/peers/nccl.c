@@ -69,6 +69,8 @@ static void enqueue(const void* argument) {
     NCCL(ncclReduceScatter, input, output, trial->count, dtype, NCCL_SUM, communicator, stream);
   } else if (trial->operation == BROADCAST) {
     NCCL(ncclBroadcast, input, output, trial->count, dtype, ROOT, communicator, stream);
+  } else if (trial->operation == ALL_TO_ALL && libraries.ncclAlltoAll != NULL) {
+    NCCL(ncclAlltoAll, input, output, trial->count, dtype, communicator, stream);
   } else if (trial->operation == ALL_TO_ALL) {
     enqueue_all_to_all(trial, dtype);
   } else {
@@ -104,6 +106,7 @@ int main(int argc, char** argv) {
   reserve_stdout();
   plan_t plan = parse_plan(argv + 1);
   start_gpu_job(&peer, argv[4]);
+  if (libraries.ncclAlltoAll != NULL) peer.functions[ALL_TO_ALL] = "ncclAlltoAll";
   form_communicator(&peer);
 
   int code = run_plan(&plan, &peer);
