@@ -27,7 +27,7 @@ configure_package_config_file(cmake/symm_mem-config.cmake.in config/symm_mem-con
   PATH_VARS CMAKE_INSTALL_BINDIR CMAKE_INSTALL_INCLUDEDIR CMAKE_INSTALL_LIBDIR
   NO_SET_AND_CHECK_MACRO)
 write_basic_package_version_file(config/symm_mem-config-version.cmake
-  COMPATIBILITY SameMajorVersion)
+  COMPATIBILITY AnyNewerVersion)
 install(DIRECTORY "${PROJECT_BINARY_DIR}/config/" DESTINATION "${package_dir}")
 
 file(RELATIVE_PATH includedir_from_libdir

@@ -16,7 +16,8 @@
  *   rendezvous. A function without a stream waits for no peer, unless it is marked as blocking.
  * - Capture. Once a group is connected on its GPU, whatever a function enqueues can be captured in
  *   a CUDA graph. It connects there as it forms if its device_id is a GPU, and else at its first
- *   collective with a CUDA stream or rendezvous of GPU memory.
+ *   collective with a CUDA stream or rendezvous of GPU memory. Allocate, rendezvous, free, and test
+ *   or wait on the host, outside a capture; symm_mem_work_release() may be called in one.
  * - Devices. A group's GPU is its device_id, else that of its first CUDA operation. A group within
  *   one host also serves host buffers, and SYMM_MEM_ON_HOST takes no others. It refuses symmetric
  *   GPU memory, but does not detect other GPU memory, which is then an invalid pointer.
@@ -41,7 +42,8 @@
  *       symm_mem_init_options_t options = {.struct_size = sizeof options};
  * - Timeouts. A timeout_ms of 0 means the group's; SYMM_MEM_NO_TIMEOUT waits for ever.
  * - Versions. Later libraries keep every function, constant and field, and only append fields to
- *   the structs that have a struct_size.
+ *   the structs that have a struct_size. They may return further statuses, algorithms and back
+ *   ends. An older library refuses a field that it does not know as UNSUPPORTED, unless that is zero.
  */
 
 #ifndef SYMM_MEM_H
@@ -114,7 +116,7 @@
 #define SYMM_MEM_VERSION 100
 
 /**
- * The most ranks that a group can have.
+ * The most ranks that a group can have. A later library may take more.
  */
 #define SYMM_MEM_MAX_RANKS 256
 
@@ -1538,8 +1540,9 @@ symm_mem_status_t symm_mem_pipelined_reduce_scatter(void *output,
  * `gathered_a` is as the output of `symm_mem_all_gather`, or NULL on any rank. The ranks must agree
  * on `m`, `k` and the type, and may differ in their products. The type is float32, float16 or
  * bfloat16, sums are kept in float32, and matrices are aligned to their elements.
- * This is `symm_mem_pipelined_all_gather` with a GEMM, which on a GPU is that of cuBLAS.
- * Where ranks share a GPU, the call waits on the host for all ranks, during capture too.
+ * Large shards are pipelined as by `symm_mem_pipelined_all_gather`. A GPU's GEMM is that of cuBLAS.
+ * Each rank needs a thread of its own for the first product of a shape. Where ranks share a GPU it
+ * always does, since the call waits on the host for all ranks, during capture too.
  */
 symm_mem_status_t symm_mem_all_gather_matmul(const void *a,
                                              void *gathered_a,
@@ -1558,7 +1561,7 @@ symm_mem_status_t symm_mem_all_gather_matmul(const void *a,
  * The ranks must agree on `m`, `n`, the type and the operator, and may differ in `k`. Types and
  * alignment are as for `symm_mem_all_gather_matmul`. Each rank's product is rounded to the type,
  * and then reduced as by `symm_mem_pipelined_reduce_scatter`.
- * Where ranks share a GPU, the call waits on the host for all ranks, during capture too.
+ * It blocks as `symm_mem_all_gather_matmul` does.
  */
 symm_mem_status_t symm_mem_matmul_reduce_scatter(const void *a,
                                                  size_t m,

@@ -565,6 +565,8 @@ class Group {
   // Collectives. A buffer that only the root uses may have any size on the other ranks.
 
   void barrier(Stream stream = on_host) const { check(symm_mem_group_barrier(get(), stream)); }
+  // Only a handle's barrier has channels, and a 0 would pass for CUDA's default stream.
+  void barrier(int channel) const = delete;
 
   template <class Input, class Output>
   void all_reduce(const Input& input, Output&& output, ReduceOp op = ReduceOp::sum,

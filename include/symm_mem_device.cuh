@@ -73,11 +73,11 @@ struct Watch {
   u64 report;
   int group_status;
   int unused;
-  unsigned char has_left[256];
   // In this GPU's memory. All ones there stop the collectives and signals of this rank.
   u64* stop_word;
+  // Last, so that it can grow.
+  unsigned char has_left[256];
 };
-static_assert(sizeof(Watch) == 280);
 
 enum class Action { kBarrier, kPut, kWait };
 

@@ -13,7 +13,7 @@ use crate::logging::{self, Sink};
 /// The version of this header, as major * 10000 + minor * 100 + patch.
 pub const SYMM_MEM_VERSION: i32 = 100;
 
-/// The most ranks that a group can have.
+/// The most ranks that a group can have. A later library may take more.
 pub const SYMM_MEM_MAX_RANKS: i32 = 256;
 const _: () = assert!(SYMM_MEM_MAX_RANKS as usize == crate::MAX_RANKS);
 

@@ -67,8 +67,9 @@ unsafe fn read_products(first: *const symm_mem_product_t, count: usize) -> Resul
 /// `gathered_a` is as the output of `symm_mem_all_gather`, or NULL on any rank. The ranks must agree
 /// on `m`, `k` and the type, and may differ in their products. The type is float32, float16 or
 /// bfloat16, sums are kept in float32, and matrices are aligned to their elements.
-/// This is `symm_mem_pipelined_all_gather` with a GEMM, which on a GPU is that of cuBLAS.
-/// Where ranks share a GPU, the call waits on the host for all ranks, during capture too.
+/// Large shards are pipelined as by `symm_mem_pipelined_all_gather`. A GPU's GEMM is that of cuBLAS.
+/// Each rank needs a thread of its own for the first product of a shape. Where ranks share a GPU it
+/// always does, since the call waits on the host for all ranks, during capture too.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn symm_mem_all_gather_matmul(
     a: *const c_void,
@@ -97,7 +98,7 @@ pub unsafe extern "C" fn symm_mem_all_gather_matmul(
 /// The ranks must agree on `m`, `n`, the type and the operator, and may differ in `k`. Types and
 /// alignment are as for `symm_mem_all_gather_matmul`. Each rank's product is rounded to the type,
 /// and then reduced as by `symm_mem_pipelined_reduce_scatter`.
-/// Where ranks share a GPU, the call waits on the host for all ranks, during capture too.
+/// It blocks as `symm_mem_all_gather_matmul` does.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn symm_mem_matmul_reduce_scatter(
     a: *const c_void,

@@ -34,7 +34,8 @@ pub fn function_name(line: &str) -> Option<&str> {
 
 fn constant(directive: &str) -> Option<String> {
     let (name, value) = directive.strip_prefix("#define ")?.split_once(' ')?;
-    (name != "SYMM_MEM_VERSION").then(|| format!("constant {name} {value}"))
+    let may_grow = matches!(name, "SYMM_MEM_VERSION" | "SYMM_MEM_MAX_RANKS");
+    (!may_grow).then(|| format!("constant {name} {value}"))
 }
 
 fn without_comments(header: &str) -> String {

@@ -15,5 +15,6 @@ void misuse(const symm_mem::Group& group, std::vector<float>& floats, const int 
   group.send(strings, 0);
   group.isend(std::array{1}, 0).wait();
   group.irecv(constant, 0).wait();
+  group.barrier(0);
   const symm_mem::Buffer<Point> points(1);
 }

@@ -5,7 +5,8 @@ typedef struct {
   _Atomic uint64_t report;
   atomic_int group_status;
   int unused;
-  atomic_uchar has_left[256];
+  uint64_t* stop_word;
+  atomic_uchar has_left[];
 } watch_t;
 
 static watch_t* watch_of(buffer_t buffer) {

@@ -22,15 +22,15 @@ pub struct Watch {
     /// The status of the group.
     status: AtomicU32,
     _unused: u32,
-    /// Whether each rank will signal no more.
-    has_left: [AtomicU8; crate::MAX_RANKS],
     /// The GPU's address of the word in which all ones stop this rank's collectives and signals.
     stop_word: AtomicUsize,
+    /// Whether each rank will signal no more. It is last, so that it can grow.
+    has_left: [AtomicU8; crate::MAX_RANKS],
 }
 
 const _: () = assert!(std::mem::offset_of!(Watch, status) == 8);
-const _: () = assert!(std::mem::offset_of!(Watch, has_left) == 16);
-const _: () = assert!(std::mem::offset_of!(Watch, stop_word) == 272);
+const _: () = assert!(std::mem::offset_of!(Watch, stop_word) == 16);
+const _: () = assert!(std::mem::offset_of!(Watch, has_left) == 24);
 
 impl Watch {
     pub fn publish_segment(&self, address: usize) {
