@@ -26,7 +26,7 @@ FIELD(symm_mem_peers_t, reserved, 64, 32);
 FIELD(symm_mem::device::detail::Watch, report, 0, 8);
 FIELD(symm_mem::device::detail::Watch, group_status, 8, 4);
 FIELD(symm_mem::device::detail::Watch, stop_word, 16, 8);
-FIELD(symm_mem::device::detail::Watch, has_left, 24, SYMM_MEM_MAX_RANKS);
+FIELD(symm_mem::device::detail::Watch, has_left, 24, 256);
 
 static_assert(SYMM_MEM_OK == 0 && SYMM_MEM_ERROR_INVALID_ARGUMENT == 1 &&
               SYMM_MEM_ERROR_TIMEOUT == 4 && SYMM_MEM_ERROR_PEER_LOST == 5 &&
