@@ -98,7 +98,11 @@ pub fn operation(
         ensure!(stream != ON_HOST, InvalidArgument, "{stream:#x} is not a CUDA stream");
         let keep =
             |open: &mut Open, operation| Clique::add(&mut open.cliques, &native, operation, stream);
-        let alone = describe(&native)?.and_then(|operation| defer(operation, keep));
+        let alone = describe(&native)?.and_then(|operation| match operation {
+            // NCCL launches these at once, so a forwarded one would otherwise overtake them.
+            Operation::Collective(_) if native.group.size == 1 => Some(operation),
+            _ => defer(operation, keep),
+        });
         alone.map_or(Ok(()), |operation| native.launch_alone(operation, stream)).map(Into::into)
     })
 }

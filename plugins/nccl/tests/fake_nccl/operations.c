@@ -78,8 +78,11 @@ ncclResult_t ncclAllReduce(const void* input, void* output, size_t count, ncclDa
   if (dtype != ncclInt32 || op != ncclSum || count == 0 || count > MOST_WORDS) {
     return fail(ncclInvalidArgument, "the fake has only short sums of int32");
   }
+  const sum_t sum = {idle(comm), input, output, count, stream};
+  // As in NCCL, a lone rank does not wait for the end of its group.
+  if (comm->size == 1) return enqueue(stream, run_sum, &sum, sizeof sum), ncclSuccess;
   depth++;
-  hold_back((sum_t){idle(comm), input, output, count, stream});
+  hold_back(sum);
   return end_group();
 }
 

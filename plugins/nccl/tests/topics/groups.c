@@ -4,7 +4,7 @@
 static int next_rank(void) { return (job.rank + 1) % job.size; }
 static int previous_rank(void) { return (job.rank + job.size - 1) % job.size; }
 
-TEST(groups, launch_nothing_before_their_outermost_end) {
+TEST(groups, launch_nothing_before_their_outermost_end, .min_ranks = 2) {
   const seat_t seat = new_seat(new_comm(), job.stream);
   const call_t call = sum_call(SOME, 1);
   fill_buffers(&seat, &call);
@@ -17,6 +17,16 @@ TEST(groups, launch_nothing_before_their_outermost_end) {
   NCCL(ncclGroupEnd());
   check_result(&seat, &call);
   REFUSED(ncclGroupEnd(), ncclInvalidUsage, "call ncclGroupStart first");
+}
+
+TEST(groups, do_not_hold_back_the_collectives_of_a_lone_rank, .max_ranks = 1) {
+  const seat_t seat = new_seat(new_comm(), job.stream);
+  const call_t call = sum_call(SOME, 1);
+  fill_buffers(&seat, &call);
+  NCCL(ncclGroupStart());
+  NCCL(make_call(&seat, &call));
+  check_result(&seat, &call);
+  NCCL(ncclGroupEnd());
 }
 
 TEST(groups, with_a_refused_call_or_a_simulated_end_launch_nothing) {
@@ -74,7 +84,7 @@ TEST(transfers, match_in_order_in_groups_of_any_length) {
   check_elements("the messages", SYMM_MEM_UINT32, image, expected, WORDS, false);
 }
 
-TEST(groups, follow_and_hold_back_all_their_streams) {
+TEST(groups, follow_and_hold_back_all_their_streams, .min_ranks = 2) {
   const seat_t seat = new_seat(new_comm(), job.stream);
   void *first = new_stream(), *last = new_stream();
   uint32_t *input = (uint32_t*)seat.input, *output = (uint32_t*)seat.output;
