@@ -59,8 +59,7 @@ static const char* choose_transport(peer_t* peer, int version, int gpus) {
   if (peer->ranks <= gpus) return "a GPU for each rank";
   setenv("NCCL_NVLS_ENABLE", "0", true);
   /* The ranks' kernels wait for one another, so all must fit on the GPU at once. */
-  const char* most_blocks = peer->ranks > 4 * gpus ? "16" : peer->ranks > 2 * gpus ? "32" : "64";
-  setenv("NCCL_MAX_CTAS", most_blocks, false);
+  setenv("NCCL_MAX_CTAS", peer->ranks > 4 * gpus ? "16" : "32", false);
   if (version >= FIRST_VERSION_TO_SHARE_A_GPU) {
     setenv("NCCL_MULTI_RANK_GPU_ENABLE", "1", true);
     return "shared GPU memory";
