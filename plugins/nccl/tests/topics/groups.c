@@ -29,7 +29,7 @@ TEST(groups, do_not_hold_back_the_collectives_of_a_lone_rank, .max_ranks = 1) {
   NCCL(ncclGroupEnd());
 }
 
-TEST(groups, with_a_refused_call_or_a_simulated_end_launch_nothing) {
+TEST(groups, with_a_refused_call_or_a_simulated_end_launch_nothing, .min_ranks = 2) {
   const seat_t seat = new_seat(new_comm(), job.stream);
   const call_t dropped = sum_call(FEW, 1);
   if (job.rank == 0) {
