@@ -128,3 +128,6 @@ TAKES(symm_mem_work_wait, Work*, uint64_t, Stream);
 TAKES(symm_mem_work_release, Work*);
 
 }  // namespace
+
+// The baseline leaves this out, since it may grow.
+static_assert(SYMM_MEM_MAX_RANKS >= 256);

@@ -18,6 +18,7 @@ add_library(misuse OBJECT EXCLUDE_FROM_ALL misuse.cpp)
 target_link_libraries(misuse PRIVATE symm_mem::symm_mem)
 add_test(NAME misuse COMMAND sh -c [[
   "$0" --build . --target misuse >misuse.log 2>&1
-  for message; do grep -q "error: .*$message" misuse.log || { cat misuse.log; exit 1; }; done
+  for message; do grep -q "static.assert.*$message" misuse.log || { cat misuse.log; exit 1; }; done
+  grep -q "error: .*deleted.*barrier" misuse.log || { cat misuse.log; exit 1; }
 ]] "${CMAKE_COMMAND}" "same element type" "no such element type" "temporary container"
-   "cannot be const" "of another size" "deleted.*barrier")
+   "cannot be const" "of another size")
