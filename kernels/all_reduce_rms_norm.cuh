@@ -24,16 +24,16 @@ INLINE bool sum_packets(const Epoch& epoch, u32 slot, u32 spacing, u64& word) {
 
 template <class Math, class Buffer>
 INLINE void one_shot_inline_norm(const Group& group, const Norm& norm) {
-  const u32 words = static_cast<u32>(norm.rows) * norm.row_words;
+  const u32 spacing = sender_spacing(kNobody, static_cast<u32>(norm.rows) * norm.row_words);
   auto rows = inline_rows<Math, Buffer>(norm);
   rows.load_the_rest();
   run_inline(group, norm.call, [&](const Epoch& epoch) {
     rows.for_each_word([&](u32 position, u64 word) {
-      send_packets(epoch, epoch.rank() * words + position, [&](int) { return word; });
+      send_packets(epoch, epoch.rank() * spacing + position, [&](int) { return word; });
       return true;
     });
     rows.normalise(true, [&](u32 position, u64& word) {
-      return sum_packets<typename Math::Reducer>(epoch, position, words, word);
+      return sum_packets<typename Math::Reducer>(epoch, position, spacing, word);
     });
   });
 }

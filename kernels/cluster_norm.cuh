@@ -93,10 +93,10 @@ INLINE void cluster_norm(const Group& group, const Norm& norm) {
   bool is_summed = false;
   run_inline(group, norm.call, [&](const Epoch& epoch) {
     if (!has_row || word >= norm.row_words) return;
-    const u32 words = static_cast<u32>(norm.rows) * norm.row_words;
+    const u32 spacing = sender_spacing(kNobody, static_cast<u32>(norm.rows) * norm.row_words);
     const u32 position = row * norm.row_words + word;
-    send_packets(epoch, epoch.rank() * words + position, [&](int) { return sum; });
-    is_summed = sum_packets<typename Math::Reducer>(epoch, position, words, sum);
+    send_packets(epoch, epoch.rank() * spacing + position, [&](int) { return sum; });
+    is_summed = sum_packets<typename Math::Reducer>(epoch, position, spacing, sum);
   });
   if (!has_row) return;
 

@@ -27,14 +27,14 @@ INLINE void deliver_headers(const Epoch& epoch, u32* gates) {
 INLINE void deliver_data(const Epoch& epoch) {
   const Collective& call = epoch.call;
   const u32 words = (static_cast<u32>(call.bytes) + 7) / 8;
+  const u32 first_slot = epoch.rank() * sender_spacing(call.sender, words);
   const u64 input = call.preload ? call.preload : call.input.address;
 #pragma unroll 1
   for (int peer = 0; peer < kRanks; ++peer) {
     if (peer == epoch.rank() || !call.receives(peer)) continue;
     const Words part{input + peer * call.input_stride, call.bytes};
     for (u32 word = first_word(); word < words; word += word_stride()) {
-      store_relaxed(epoch.packet(peer, epoch.rank() * words + word),
-                    pack(part.load(word), epoch.flag()));
+      store_relaxed(epoch.packet(peer, first_slot + word), pack(part.load(word), epoch.flag()));
     }
   }
 }

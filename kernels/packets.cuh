@@ -10,6 +10,9 @@ INLINE u32 first_word() {
 }
 INLINE u32 word_stride() { return (gridDim.x - 1) * blockDim.x; }
 
+// How far apart the senders' `words` lie in a receiver's packets. A lone sender has them all.
+INLINE u32 sender_spacing(int root, u32 words) { return kRanks > 2 && root == kNobody ? words : 0; }
+
 // Callers load their first input ahead of this, so that it arrives together with the epoch.
 template <class MoveData>
 INLINE void run_inline(const Group& group, const Collective& call, MoveData move_data) {

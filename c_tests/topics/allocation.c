@@ -156,7 +156,7 @@ TEST(allocation, workspace_grows_on_demand) {
   CHECK_EQ(read_word(buffer_of(large, next) + bytes - 4), 20 + next);
   CHECK(buffer_of(workspace(group, 1000), next) == buffer_of(large, next));
 
-  trial_t trial = sum_trial(group, MIB / 2, 1);
+  trial_t trial = sum_trial(group, 2560 * KIB / sizeof(float), 1);
   share_buffer(&trial, buffer_of(large, job.rank) + GUARD_BYTES);
   run_trial(&trial);
   check_zero_copy(group, true);

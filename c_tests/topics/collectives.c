@@ -38,15 +38,24 @@ TEST(collectives, counts_0_and_1) {
   }
 }
 
+// A default from docs/settings.md. `shared` has its KiB times W for 2, 4 and more ranks on a GPU.
+static size_t inline_limit(const size_t shared[3]) {
+  int gpus;
+  CUDA(cuDeviceGetCount(&gpus));
+  const size_t measured = shared[(job.size > 2) + (job.size > 4)] * KIB / job.size;
+  const size_t modelled = 1200000 / (job.size > 1 ? job.size - 1 : 1);
+  return (gpus == 1 && job.size > 1) || measured < modelled ? measured : modelled;
+}
+
 TEST(collectives, go_inline_by_the_size_of_a_part, .backends = CUDA_ONLY) {
-  const arena_t arena = new_arena(new_group(), 2 * MIB, COMMON_KINDS);
-  const size_t limit = (job.size <= 4 ? 1536 : 640) * KIB, broadcasts_limit = 2 * MIB;
+  const arena_t arena = new_arena(new_group(), 3 * MIB, COMMON_KINDS);
+  const size_t limit = inline_limit((size_t[]){3072, 2048, 768});
+  const size_t broadcasts_limit = inline_limit((size_t[]){4608, 5120, 3584});
   const collective_t collectives[] = {REDUCE_SCATTER, ALL_GATHER, BROADCAST,
                                       GATHER,         SCATTER,    ALL_TO_ALL};
   for (size_t round = 0; round < 3 * COUNT_OF(collectives); round++) {
     const collective_t collective = collectives[round / 3];
-    const size_t largest =
-        (collective == BROADCAST ? broadcasts_limit : limit) / job.size / sizeof(float);
+    const size_t largest = (collective == BROADCAST ? broadcasts_limit : limit) / sizeof(float);
     trial_t trial = sum_trial(arena.group, largest - round % 3, round);
     trial.collective = collective;
     trial.root = job.size - 1;

@@ -238,8 +238,8 @@ static void check_parts_of_a_batch(size_t rows, size_t columns) {
 }
 
 TEST(rms_norm, a_row_does_not_depend_on_its_batch) {
-  check_parts_of_a_batch(100, 4098);
-  check_parts_of_a_batch(200, 2560);
+  check_parts_of_a_batch(150, 4098);
+  check_parts_of_a_batch(240, 2560);
 }
 
 // On a GPU, a rank whose output is misaligned takes another kernel than its peers.
@@ -300,12 +300,12 @@ TEST(rms_norm, another_shape_is_a_mismatch, .min_ranks = 2) {
 }
 
 // A few rows travel inline, and many do not.
-static const size_t few_and_many_rows[] = {1, 140};
+static const size_t few_and_many_rows[] = {1, 300};
 
 TEST(rms_norm, another_type_is_a_mismatch, .min_ranks = 2) {
   for (size_t i = 0; i < COUNT_OF(few_and_many_rows); i++) {
     if (!is_affordable_case(i, 2)) continue;
-    const arena_t arena = new_norm_arena(new_group(), 2 * MIB);
+    const arena_t arena = new_norm_arena(new_group(), 3 * MIB);
     norm_t norm = plain_norm(&arena, few_and_many_rows[i], 4096);
     if (job.rank == 1) norm.dtype = SYMM_MEM_FLOAT16;
     CHECK_STATUS(outcome(call_norm(&norm), arena.group), SYMM_MEM_ERROR_MISMATCH);
@@ -317,7 +317,7 @@ TEST(rms_norm, another_type_is_a_mismatch, .min_ranks = 2) {
 TEST(rms_norm, a_plain_all_reduce_is_a_mismatch, .min_ranks = 2) {
   for (size_t i = 0; i < COUNT_OF(few_and_many_rows); i++) {
     if (!is_affordable_case(i, 2)) continue;
-    const arena_t arena = new_norm_arena(new_group(), 2 * MIB);
+    const arena_t arena = new_norm_arena(new_group(), 3 * MIB);
     const norm_t norm = plain_norm(&arena, few_and_many_rows[i], 4096);
     const symm_mem_status_t returned =
         job.rank == 1

@@ -6,6 +6,7 @@ pub(super) mod driver;
 mod gate;
 pub(super) mod gpu;
 pub(super) mod layout;
+mod limits;
 mod mailbox;
 mod memory;
 mod module;

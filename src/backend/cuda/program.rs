@@ -85,7 +85,7 @@ impl Gpu {
             gridDimY: 1,
             gridDimZ: 1,
             blockDimX: grid.threads as u32,
-            blockDimY: 1,
+            blockDimY: grid.crews as u32,
             blockDimZ: 1,
             sharedMemBytes: 0,
             hStream: raw(stream),

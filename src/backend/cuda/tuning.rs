@@ -1,9 +1,9 @@
-//! How much of a GPU a collective takes, and up to which sizes the inline algorithms run.
+//! How much of a GPU a collective takes, and what the ranks agree on for that.
 
 use serde::{Deserialize, Serialize};
 
-use super::layout::{MAX_BLOCKS, MAX_CLUSTER, MAX_THREADS, PACKET_BYTES, TERMS_PACKETS};
-use crate::MAX_RANKS;
+use super::layout::{MAX_BLOCKS, MAX_CLUSTER, MAX_THREADS};
+use super::limits;
 use crate::backend::{Plan, Prelude};
 use crate::collective::{Algorithm, Limits};
 use crate::error::Result;
@@ -26,7 +26,9 @@ pub struct Tuning {
 
 pub struct Grid {
     pub blocks: usize,
+    /// In each of a block's `crews`.
     pub threads: usize,
+    pub crews: usize,
     /// How many blocks run together, and reach each other's shared memory.
     pub cluster: usize,
 }
@@ -35,7 +37,7 @@ impl Grid {
     pub const FOR_HEADERS: Self = Self::new(1, FEWEST_INLINE_THREADS);
 
     pub const fn new(blocks: usize, threads: usize) -> Self {
-        Self { blocks, threads, cluster: 1 }
+        Self { blocks, threads, crews: 1, cluster: 1 }
     }
 }
 
@@ -53,32 +55,8 @@ impl Tuning {
         let wanted =
             settings::parsed("SYMM_MEM_MAX_BLOCKS", "a whole number, 1 or above", positive)?;
         let default = if sharing > 1 { share } else { DEFAULT_BLOCKS };
-
-        // One shot sends each word to every rank; two shots send it twice, in slices that are
-        // padded by less than 32 words.
-        let for_each_sender = (PACKET_BYTES / 16 / size - TERMS_PACKETS) * 8;
-        let capacity = Limits {
-            one_shot_inline: for_each_sender,
-            inline_part: for_each_sender,
-            inline_broadcast: for_each_sender,
-            two_shot_inline: (PACKET_BYTES / 32 - 32 * MAX_RANKS) * 8,
-            normalises_in_one_shot: false,
-        };
-        // Where the next algorithm takes over, as measured with 2, 4 and 8 ranks.
-        let measured = Limits {
-            one_shot_inline: if size <= 4 { 512 << 10 } else { 384 << 10 } / size,
-            inline_part: if size <= 4 { 1536 << 10 } else { 640 << 10 } / size,
-            inline_broadcast: (2 << 20) / size,
-            two_shot_inline: ((3 << 20) / size).clamp(256 << 10, 1 << 20),
-            ..capacity
-        };
-        // Only one shot passes through a gate.
-        let defaults = Limits {
-            two_shot_inline: measured.two_shot_inline,
-            ..if is_gated { capacity } else { measured }
-        };
         Ok(Self {
-            limits: Limits::configure(defaults, capacity)?,
+            limits: limits::propose(size, sharing > 1, is_gated)?,
             max_blocks: wanted.unwrap_or(default).min(share),
         })
     }
@@ -113,7 +91,7 @@ impl Tuning {
         let wanted = row_words.div_ceil(FEWEST_INLINE_THREADS).min(MAX_CLUSTER);
         let cluster = 1 << self.max_blocks.checked_div(rows)?.min(wanted).checked_ilog2()?;
         let threads = row_words.div_ceil(cluster).next_multiple_of(32);
-        let grid = Grid { blocks: (rows + 1) * cluster, threads, cluster };
+        let grid = Grid { cluster, ..Grid::new((rows + 1) * cluster, threads) };
         (cluster >= FEWEST_IN_A_CLUSTER && threads <= MAX_THREADS).then_some(grid)
     }
 

@@ -5,7 +5,7 @@
 
 // Parts up to the first two go with the ready flags. The last is beyond every inline algorithm, for
 // 4-byte elements on two ranks or more.
-enum { FEW = 3, SOME = 1021, MANY = 280001 };
+enum { FEW = 3, SOME = 1021, MANY = 600001 };
 
 // One rank of a communicator. Its buffers hold MANY words for each rank.
 typedef struct {
