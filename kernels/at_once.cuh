@@ -4,16 +4,17 @@
 
 #include "channel.cuh"
 
+template <class Crew>
 class AtOnce {
  public:
-  // The whole block calls this, and its first thread attends to the channel. After false, a Task
+  // The whole crew calls this, and its first thread attends to the channel. After false, a Task
   // must follow: no slot has been used, but the turn may have been taken.
   static INLINE bool transfer(ChannelEnd end, const Transfer& transfer) {
     if (transfer.bytes() > INLINE_BYTES) return false;
     const auto [offset, bytes] = transfer.piece(end.channel);
     const u64 address = transfer.address + offset;
     const auto move = [&](auto data) {
-      if (data.has(kWordsEach * MAX_THREADS)) return false;
+      if (data.has(kWordsEach * Crew::size())) return false;
       return end.lane.receives ? receive(end, transfer, data) : send(end, transfer, data);
     };
     const bool is_done =
@@ -23,8 +24,8 @@ class AtOnce {
   }
 
  private:
-  // A small message has up to 4 channels. The largest groups have fewer, and longer pieces.
-  static constexpr u32 kWordsEach = INLINE_BYTES / 4 / 8 / MAX_THREADS + 1;
+  // Enough for a whole block and the usual piece. The largest groups have longer pieces.
+  static constexpr u32 kWordsEach = BYTES_PER_CHANNEL / 8 / MAX_THREADS + 1;
 
   struct Slot {
     Vector* packets;
@@ -37,20 +38,21 @@ class AtOnce {
   static INLINE void for_each_word(Buffer data, Each each) {
 #pragma unroll
     for (u32 index = 0; index < kWordsEach; ++index) {
-      const u32 word = index * MAX_THREADS + threadIdx.x;
+      const u32 word = index * Crew::size() + threadIdx.x;
       if (!data.has(word)) return;
       each(index, word);
     }
   }
 
   static INLINE bool open_slot(ChannelEnd& end, Slot& slot) {
-    __shared__ Slot current;
+    __shared__ Slot crews_slots[Crew::kMostCrews];
+    Slot& current = crews_slots[Crew::crew()];
     bool is_open = false;
     if (attends() && end.take_turn()) {
       is_open = end.lane.receives || end.slots_in_flight() < kSlots;
       current = {at<Vector>(end.packets()), end.serial()};
     }
-    if (!__syncthreads_or(is_open)) return false;
+    if (!Crew::any(is_open)) return false;
     slot = current;
     return true;
   }
@@ -86,11 +88,11 @@ class AtOnce {
       }
       for_each_word(data, [&](u32 index, u32) { has_all &= slot.serial.marks(packets[index]); });
     }
-    if (!__syncthreads_and(has_all)) return false;
+    if (!Crew::all(has_all)) return false;
     for_each_word(data, [&](u32 index, u32 word) { data.store(word, unpack(packets[index])); });
     if (attends()) end.free_slot();
     // The next batch on the lane may have the same buffer.
-    __syncthreads();
+    Crew::meet();
     return true;
   }
 };

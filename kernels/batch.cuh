@@ -86,7 +86,9 @@ INLINE void run_batch(const Group& group, const Batch<kCapacity>& batch) {
     if (!__syncthreads_or(is_ready)) continue;
     const u32 count = move_count;
     bool is_done = true;
-    for (u32 index = 0; index < count; ++index) is_done &= moves[index].perform() || index != place;
+    for (u32 index = 0; index < count; ++index) {
+      is_done &= moves[index].perform<ThisFullBlock>() || index != place;
+    }
     __syncthreads();
     if (threadIdx.x == 0) move_count = 0;
     // Holding `move` through the copies would cost registers.
@@ -96,14 +98,18 @@ INLINE void run_batch(const Group& group, const Batch<kCapacity>& batch) {
   if (has_task) attendant.conclude(group);
 }
 
-// The usual batch, with one transfer on each lane and a block for each channel. It has a fraction
+// The usual batch, with one transfer on each lane and a crew for each channel. It has a fraction
 // of the instructions to run.
-template <int kCapacity>
+template <class Crew, int kCapacity>
 INLINE void run_lone_transfers(const Group& group, const Batch<kCapacity>& batch) {
-  __shared__ Move move;
-  const u32 lane = batch.lane_of(blockIdx.x);
-  const ChannelEnd end(group, batch, lane, blockIdx.x);
-  if (AtOnce::transfer(end, batch.transfers[lane])) return;
+  __shared__ Move crews_moves[Crew::kMostCrews];
+  Move& move = crews_moves[Crew::crew()];
+  // A block's crews are far apart in the batch, so that each block has its share of every lane.
+  const u32 number = Crew::crew() * gridDim.x + blockIdx.x;
+  if (Crew::crew() > 0 && number >= batch.task_count) return;
+  const u32 lane = batch.lane_of(number);
+  const ChannelEnd end(group, batch, lane, number);
+  if (AtOnce<Crew>::transfer(end, batch.transfers[lane])) return;
 
   Task<true> task(end, batch.transfers + lane, nullptr);
   Attendant attendant(task);
@@ -113,8 +119,8 @@ INLINE void run_lone_transfers(const Group& group, const Batch<kCapacity>& batch
     }
     // Were it not volatile, the compiler would let all threads load it while one writes it.
     const bool has_copy = attends && load_volatile(&move.copy.bytes) != 0;
-    const bool is_done = !__syncthreads_or(has_copy) || move.perform();
+    const bool is_done = !Crew::any(has_copy) || move.perform<Crew>();
     if (attends && !attendant.has_failed()) attendant.settle(move, is_done);
-  } while (!__syncthreads_or(task.is_done() || attendant.has_failed()));
+  } while (!Crew::any(task.is_done() || attendant.has_failed()));
   if (attends) attendant.conclude(group);
 }

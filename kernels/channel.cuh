@@ -114,8 +114,12 @@ class ChannelEnd {
     return static_cast<u32>(slots_) - load_acquire(&ours().consumed);
   }
   INLINE void post_header(const Transfer& transfer) {
-    header(theirs()).store(serial(), transfer.count, transfer.at_peer, transfer.kind());
+    store_header(transfer);
     store_relaxed(&theirs().posted, ++slots_);
+  }
+  INLINE void post_header_and_plain_data(const Transfer& transfer) {
+    store_header(transfer);
+    post_plain_data();
   }
   INLINE void post_plain_data() { store_release(&theirs().posted, ++slots_); }
   // The reply answers the slot before the current one.
@@ -165,6 +169,9 @@ class ChannelEnd {
   INLINE Link::Channel& ours() const { return link().channels[channel]; }
   INLINE Link::Channel& theirs() const { return at<Link>(remote_)->channels[channel]; }
   INLINE Header& header(Link::Channel& of) const { return of.headers[slots_ % kSlots]; }
+  INLINE void store_header(const Transfer& transfer) const {
+    header(theirs()).store(serial(), transfer.count, transfer.at_peer, transfer.kind());
+  }
 
   INLINE bool is_next() const {
     return lane.after == 0 || load_acquire(&order().finished[is_captured_]) == lane.after;

@@ -83,7 +83,8 @@ KERNEL(cluster_norm_sum_f16, Norm) { cluster_norm<RowMath<Float16>>(group, call)
 KERNEL(signal_pads, Signal) { run_signal(group, call); }
 
 // The driver copies a kernel's whole parameter list, so most batches use a short one.
-KERNEL(single_transfer, Batch<1>) { run_lone_transfers(group, call); }
-KERNEL(lone_transfers, Batch<SMALL_BATCH>) { run_lone_transfers(group, call); }
+KERNEL(single_transfer, Batch<1>) { run_lone_transfers<ThisFullBlock>(group, call); }
+KERNEL(lone_transfers, Batch<SMALL_BATCH>) { run_lone_transfers<ThisFullBlock>(group, call); }
+KERNEL(crewed_transfers, Batch<SMALL_BATCH>) { run_lone_transfers<ThisCrew>(group, call); }
 KERNEL(small_batch, Batch<SMALL_BATCH>) { run_batch(group, call); }
 KERNEL(large_batch, Batch<LARGE_BATCH>) { run_batch(group, call); }

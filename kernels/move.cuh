@@ -1,4 +1,4 @@
-// What a block does for one step of a transfer: a copy, which may go into packets or out of them.
+// What a crew does for one step of a transfer: a copy, which may go into packets or out of them.
 // Packets show by themselves that they have arrived, and so spare the sender a fence.
 #pragma once
 
@@ -27,22 +27,23 @@ struct Move {
   Kind kind;
   Serial serial;
 
-  // The whole block calls this, and learns whether it is done: packets may still be on their way.
+  // The whole crew calls this, and learns whether it is done: packets may still be on their way.
+  template <class Crew>
   INLINE bool perform() const {
     bool is_done = true;
     if (kind == kPlain) {
-      copy_all<1, ThisBlock>([&](int) { return copy; });
+      copy_all<1, Crew>([&](int) { return copy; });
     } else {
 #pragma unroll 1
-      for (u32 first = threadIdx.x; first < words(); first += kInFlight * MAX_THREADS) {
+      for (u32 first = threadIdx.x; first < words(); first += kInFlight * Crew::size()) {
         if (kind == kIntoPackets) {
-          write_packets(first);
+          write_packets<Crew>(first);
         } else {
-          is_done &= read_packets(first);
+          is_done &= read_packets<Crew>(first);
         }
       }
     }
-    return __syncthreads_and(is_done);
+    return Crew::all(is_done);
   }
 
  private:
@@ -50,31 +51,33 @@ struct Move {
 
   INLINE u32 words() const { return (static_cast<u32>(copy.bytes) + 7) / 8; }
 
+  template <class Crew>
   INLINE void write_packets(u32 first) const {
     u64 data[kInFlight];
 #pragma unroll
     for (int index = 0; index < kInFlight; ++index) {
-      data[index] = Words{copy.from, copy.bytes}.load(first + index * MAX_THREADS);
+      data[index] = Words{copy.from, copy.bytes}.load(first + index * Crew::size());
     }
 #pragma unroll
     for (int index = 0; index < kInFlight; ++index) {
-      const u32 word = first + index * MAX_THREADS;
+      const u32 word = first + index * Crew::size();
       store_relaxed_if(word < words(), at<Vector>(copy.to) + word, serial.pack(data[index]));
     }
   }
 
+  template <class Crew>
   INLINE bool read_packets(u32 first) const {
     Vector packets[kInFlight];
 #pragma unroll
     for (int index = 0; index < kInFlight; ++index) {
-      const u32 word = first + index * MAX_THREADS;
+      const u32 word = first + index * Crew::size();
       packets[index] = serial.pack(0);
       load_relaxed_if(word < words(), at<Vector>(copy.from) + word, packets[index]);
     }
 #pragma unroll
     for (int index = 0; index < kInFlight; ++index) {
       if (!serial.marks(packets[index])) return false;
-      Words{copy.to, copy.bytes}.store(first + index * MAX_THREADS, unpack(packets[index]));
+      Words{copy.to, copy.bytes}.store(first + index * Crew::size(), unpack(packets[index]));
     }
     return true;
   }

@@ -5,20 +5,10 @@
 #pragma once
 
 #include "reduce.cuh"
+#include "threads.cuh"
 
 // Loads that a thread keeps in flight.
 constexpr int kDepth = 8;
-
-// The threads that share a range: where this one starts, and how far they all reach in one pass.
-struct WholeGrid {
-  static INLINE u64 first() { return (blockIdx.x * blockDim.x + threadIdx.x) * sizeof(Vector); }
-  static INLINE u64 stride() { return gridDim.x * blockDim.x * sizeof(Vector); }
-};
-
-struct ThisBlock {
-  static INLINE u64 first() { return threadIdx.x * sizeof(Vector); }
-  static INLINE u64 stride() { return blockDim.x * sizeof(Vector); }
-};
 
 // Calls `each(index)` for this thread's 8-byte words from byte `start` to byte `end`.
 template <class Threads, class Each>
@@ -78,20 +68,22 @@ INLINE void copy_rest(const Copy& copy, u64 vector_bytes) {
   });
 }
 
-// Does `kCopies` copies side by side. `describe(index)` gives each. The whole block calls this.
+// Does `kCopies` copies side by side. `describe(index)` gives each. All `Threads` call this.
 template <int kCopies, class Threads = WholeGrid, class Describe>
 INLINE void copy_all(Describe describe) {
   constexpr int kWidth = kCopies < kDepth ? kCopies : kDepth, kUnroll = kDepth / kWidth;
-  __shared__ Copy copies[kCopies];
-  __shared__ u64 vector_bytes[kCopies + kWidth];
-  __syncthreads();
+  __shared__ Copy crews_copies[Threads::kMostCrews][kCopies];
+  __shared__ u64 crews_vector_bytes[Threads::kMostCrews][kCopies + kWidth];
+  auto& copies = crews_copies[Threads::crew()];
+  auto& vector_bytes = crews_vector_bytes[Threads::crew()];
+  Threads::meet();
   if (threadIdx.x < kCopies) {
     copies[threadIdx.x] = describe(threadIdx.x);
     vector_bytes[threadIdx.x] = copies[threadIdx.x].vector_bytes();
   } else if (threadIdx.x < kCopies + kWidth) {
     vector_bytes[threadIdx.x] = 0;
   }
-  __syncthreads();
+  Threads::meet();
 
 #pragma unroll 1
   for (int first = 0; first < kCopies; first += kWidth) {

@@ -1,8 +1,9 @@
 // One channel's share of a batch's sends to, or receives from, one peer: a state machine that never
 // waits. `poll` says whether a step is ready and what it has to move; `commit` follows the move.
 //
-// A small message comes with its header. For a larger one, the receiver pulls from a symmetric
-// source, or replies with a symmetric destination, or else takes the data slot by slot.
+// A small message comes with its header, as packets. The receiver pulls a larger one from a
+// symmetric source. From any other, a piece that fits in a slot comes with its header too; for the
+// rest the receiver replies with a symmetric destination, or else takes the data slot by slot.
 #pragma once
 
 #include "channel.cuh"
@@ -92,7 +93,9 @@ class Task {
 
   INLINE void pass_slot_on() {
     if (lane().receives) return end_.free_slot();
-    phase_ == Phase::kHeader ? end_.post_header(transfer()) : end_.post_plain_data();
+    if (phase_ != Phase::kHeader) return end_.post_plain_data();
+    const bool has_plain_data = transfer().bytes() > INLINE_BYTES && next_phase_ == Phase::kHeader;
+    has_plain_data ? end_.post_header_and_plain_data(transfer()) : end_.post_header(transfer());
   }
 
   INLINE Step poll_send(Move& move) {
@@ -101,8 +104,13 @@ class Task {
     const u64 data = transfer().address + offset;
 
     if (phase_ == Phase::kHeader) {
-      if (transfer().bytes() > INLINE_BYTES) return ready(true, false, Phase::kReply);
-      move = {{data, end_.packets(), length}, Move::kIntoPackets, end_.serial()};
+      if (transfer().bytes() <= INLINE_BYTES) {
+        move = {{data, end_.packets(), length}, Move::kIntoPackets, end_.serial()};
+      } else if (transfer().at_peer || length > SLOT_BYTES) {
+        return ready(true, false, Phase::kReply);
+      } else {
+        move.copy = {data, end_.slot(), length};
+      }
       return ready(true, false, Phase::kHeader);
     }
     if (phase_ == Phase::kReply) {
@@ -141,6 +149,10 @@ class Task {
     if (sent.source()) {
       move.copy = {sent.source() + offset, data, length};
       return ready(true, true, Phase::kHeader);
+    }
+    if (length <= SLOT_BYTES) {
+      move.copy = {end_.slot(), data, length};
+      return ready(true, false, Phase::kHeader);
     }
     end_.reply(transfer().at_peer);
     return ready(true, false, transfer().at_peer ? Phase::kPushed : Phase::kStream);

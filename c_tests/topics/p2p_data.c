@@ -28,7 +28,7 @@ TEST(p2p_data, sizes_around_every_threshold, .max_ranks = 2) {
   // A record's first line, a streamed piece, the eager limit, the credit, the ring, a direct piece.
   const size_t on_host[] = {1, 32, 16 * KIB, 32 * KIB, 128 * KIB, 256 * KIB, MIB};
   // A vector, one and two channels, the inline limit, all channels, and one and two slots of each.
-  const size_t on_gpu[] = {1, 16, 16 * KIB, 32 * KIB, 64 * KIB, 256 * KIB, 1912 * KIB, 3824 * KIB};
+  const size_t on_gpu[] = {1, 16, 16 * KIB, 32 * KIB, 128 * KIB, 256 * KIB, 1784 * KIB, 3568 * KIB};
   batch_t* batch = new_batch(new_pool(new_group(), 8 * MIB, ONLY_JOINED | ONLY_ORDINARY));
   for (size_t i = 0; i < (job.on_gpu ? COUNT_OF(on_gpu) : COUNT_OF(on_host)); i++) {
     const size_t threshold = job.on_gpu ? on_gpu[i] : on_host[i];
@@ -69,6 +69,25 @@ TEST(p2p_data, ring_shift) {
   }
 }
 
+// A block then splits into two or four crews, of which some may be idle, or serves them all in
+// turn.
+TEST(p2p_data, more_channels_than_blocks, .backends = CUDA_ONLY, .max_ranks = 3) {
+  const char* const blocks[] = {"1", "3", "16"};
+  const size_t counts[] = {SMALL_MESSAGE, 17000, 60000, 300001, 2 * MIB};
+  for (size_t i = 0; i < COUNT_OF(blocks); i++) {
+    if (!is_affordable_case(i, 3)) continue;
+    set_variable("SYMM_MEM_MAX_BLOCKS", blocks[i]);
+    batch_t* batch = new_batch(new_pool(new_group(), 4 * MIB, ONLY_JOINED | ONLY_ORDINARY));
+    for (size_t round = 0; round < 2 * COUNT_OF(counts); round++) {
+      describe_step("%zu bytes on %s blocks", counts[round / 2], blocks[i]);
+      start_over(batch);
+      batch->pool->kind = (job.rank + round) % 2 ? JOINED : ORDINARY;
+      add_ring_shift(batch, counts[round / 2], round);
+      run_batch(batch);
+    }
+  }
+}
+
 static void shuffle(batch_t* batch, random_t* random) {
   for (size_t left = batch->count; left > 1; left--) {
     const size_t last = left - 1, other = random_below(random, left);
@@ -82,9 +101,10 @@ static void shuffle(batch_t* batch, random_t* random) {
 }
 
 TEST(p2p_data, random_batches_among_all_ranks) {
-  enum { MOST_MESSAGES = 24, MOST_BYTES = 600000 };
+  enum { MOST_MESSAGES = 24, MOST_BYTES = 600000, BEYOND_A_GPUS_SLOTS = 1840000 };
   const int kinds = job.on_gpu ? MEMORY_KINDS : ORDINARY + 1;
-  pool_t* pool = new_pool(new_group(), 2 * MOST_MESSAGES * MOST_BYTES, (1 << kinds) - 1);
+  const size_t bytes = MOST_MESSAGES * MOST_BYTES + 2 * BEYOND_A_GPUS_SLOTS;
+  pool_t* pool = new_pool(new_group(), 2 * bytes, (1 << kinds) - 1);
   batch_t* batch = new_batch(pool);
   random_t shared = {.seed = 1}, own = {.seed = mix(2, job.rank)};
   for (int round = 0; round < affordable_rounds(300); round++) {
@@ -97,6 +117,9 @@ TEST(p2p_data, random_batches_among_all_ranks) {
       message.to = random_below(&shared, job.size);
       message.dtype = random_below(&shared, DTYPE_COUNT);
       message.count = random_size(&shared, MOST_BYTES / dtypes[message.dtype].size);
+      if (job.on_gpu && round % 4 == 0 && tag <= 2) {
+        message.count += BEYOND_A_GPUS_SLOTS / dtypes[message.dtype].size;
+      }
       pool->kind = random_below(&own, kinds);
       pool->offset = random_below(&own, 2) ? random_below(&own, MAX_OFFSET + 1) : 0;
       add_message(batch, message);
@@ -113,7 +136,7 @@ TEST(p2p_data, long_batches, .max_ranks = 3) {
   for (size_t i = 0; i < COUNT_OF(lengths); i++) {
     start_over(batch);
     for (int shift = 0; batch->count < lengths[i]; shift++) {
-      add_ring_shift(batch, shift % 8 == 1 ? 100000 : shift, shift);
+      add_ring_shift(batch, shift % 8 == 1 ? 150000 : shift, shift);
     }
     run_batch(batch);
   }

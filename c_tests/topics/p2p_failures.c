@@ -193,9 +193,9 @@ TEST(p2p_failure, any_source_ends_when_no_sender_is_left, .backends = HOST_ONLY,
   if (job.rank == 0) CHECK_STATUS(post_and_wait(batch), SYMM_MEM_ERROR_PEER_LOST);
 }
 
-TEST(p2p_failure, a_finished_send_outlives_its_group, .min_ranks = 2, .max_ranks = 2) {
+static void check_send_outlives_its_group(size_t bytes) {
   pool_t* pool = new_connected_pool(new_group());
-  batch_t* batch = batch_of(pool, (message_t){0, 1, .count = SMALL_MESSAGE});
+  batch_t* batch = batch_of(pool, (message_t){0, 1, .count = bytes});
   if (job.rank == 0) {
     run_batch(batch);
     clean_up_now(pool->group);
@@ -203,6 +203,12 @@ TEST(p2p_failure, a_finished_send_outlives_its_group, .min_ranks = 2, .max_ranks
   sync_ranks();
   sleep_us(SETTLE_US);
   if (job.rank == 1) run_batch(batch);
+}
+
+TEST(p2p_failure, a_finished_send_outlives_its_group, .min_ranks = 2, .max_ranks = 2) {
+  check_send_outlives_its_group(SMALL_MESSAGE);
+  // On a GPU, an ordinary buffer that fits in the slots needs no reply either.
+  if (job.on_gpu && !is_wired()) check_send_outlives_its_group(1780 * KIB);
 }
 
 // Here the message travels in memory that the receiver has not seen before.

@@ -3,8 +3,8 @@
 
 #define PAIR .min_ranks = 2, .max_ranks = 2
 
-// It needs a handshake on both back ends.
-enum { MEDIUM_MESSAGE = 100000 };
+// It needs a handshake on the host, and is too large for a GPU's packets.
+enum { MEDIUM_MESSAGE = 150000 };
 
 static pool_t* new_small_pool(void) {
   return connect_pairs_if_wired(new_pool(new_group(), 2 * MIB, ONLY_JOINED | ONLY_ORDINARY));
@@ -160,9 +160,10 @@ static void check_mismatch(message_t sent, message_t expected, memory_kind_t kin
   batch_t* batch = batch_of(pool, job.rank == 0 ? sent : expected);
   sync_ranks();
   const symm_mem_status_t status = outcome(call_in_stream(batch->ops, pool->group), pool->group);
-  // A small send is done before it meets its receive.
-  const bool is_small_send = job.rank == 0 && sent.count <= SMALL_MESSAGE;
-  if (!is_small_send || status != SYMM_MEM_OK) CHECK_STATUS(status, SYMM_MEM_ERROR_MISMATCH);
+  // Such a send is done before it meets its receive.
+  const bool is_eager = sent.count <= SMALL_MESSAGE || (job.on_gpu && kind == ORDINARY);
+  if (job.rank != 0 || !is_eager || status != SYMM_MEM_OK)
+    CHECK_STATUS(status, SYMM_MEM_ERROR_MISMATCH);
   CHECK_STATUS(await_failure(pool->group), SYMM_MEM_ERROR_MISMATCH);
   // A sending kernel learns only that the receiving one gave up, and may be the first to tell.
   if (!job.on_gpu || sent.count <= SMALL_MESSAGE) {

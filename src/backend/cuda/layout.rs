@@ -137,9 +137,13 @@ pub const ON_HOST: usize = 1;
 
 /// A rank's memory for one peer: control words and packets, and then two slots for each channel.
 pub const LINK_BYTES: usize = 4 << 20;
-pub const SLOTS_OFFSET: usize = 272 << 10;
-/// A message up to this size is sent without waiting for its receive.
-pub const INLINE_BYTES: usize = 64 << 10;
+pub const SLOTS_OFFSET: usize = 528 << 10;
+/// A message up to this size goes as packets. Their memory is taken from the slots.
+pub const INLINE_BYTES: usize = 128 << 10;
+/// A message takes more channels until each has at most this.
+const BYTES_PER_CHANNEL: usize = 16 << 10;
+/// Into how many crews a block may be split, each for a channel.
+pub const MOST_CREWS: usize = 4;
 /// The operations that the two batch kernels have room for.
 pub const SMALL_BATCH: usize = 16;
 pub const LARGE_BATCH: usize = 512;
@@ -152,7 +156,6 @@ pub fn channels(group_size: usize) -> usize {
 /// How many of them a message takes. Both ends arrive at the same number from the sizes alone.
 /// A share must exceed 128 bytes for each channel, so that no piece of a large message is empty.
 pub fn channels_for(bytes: usize, group_size: usize) -> usize {
-    const BYTES_PER_CHANNEL: usize = 16 << 10;
     bytes.div_ceil(BYTES_PER_CHANNEL).next_power_of_two().min(channels(group_size))
 }
 
@@ -276,7 +279,7 @@ pub struct Report {
 }
 
 /// The macros that the kernels are compiled with.
-pub fn definitions(group_size: usize) -> [(&'static str, usize); 31] {
+pub fn definitions(group_size: usize) -> [(&'static str, usize); 33] {
     [
         ("RANKS", group_size),
         ("MAX_RANKS", MAX_RANKS),
@@ -293,6 +296,8 @@ pub fn definitions(group_size: usize) -> [(&'static str, usize); 31] {
         ("SLOT_BYTES", (LINK_BYTES - SLOTS_OFFSET) / channels(group_size) / 2 / 128 * 128),
         ("INLINE_BYTES", INLINE_BYTES),
         ("INLINE_CHANNELS", channels_for(INLINE_BYTES, group_size)),
+        ("BYTES_PER_CHANNEL", BYTES_PER_CHANNEL),
+        ("MOST_CREWS", MOST_CREWS),
         ("SMALL_BATCH", SMALL_BATCH),
         ("LARGE_BATCH", LARGE_BATCH),
         ("TRANSFER_BYTES", size_of::<TransferArguments>()),

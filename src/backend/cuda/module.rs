@@ -35,6 +35,7 @@ pub const SOURCES: Sources = sources![
     "rms_norm.cuh",
     "signal.cuh",
     "stream.cuh",
+    "threads.cuh",
     "transfer.cuh",
     "two_shot.cuh",
     "two_shot_inline.cuh",
@@ -83,6 +84,7 @@ pub struct Module {
     pub signal: Kernel,
     pub single_transfer: Kernel,
     pub lone_transfers: Kernel,
+    pub crewed_transfers: Kernel,
     pub small_batch: Kernel,
     pub large_batch: Kernel,
 }
@@ -143,6 +145,7 @@ impl Module {
             signal: kernel("signal_pads")?,
             single_transfer: kernel("single_transfer")?,
             lone_transfers: kernel("lone_transfers")?,
+            crewed_transfers: kernel("crewed_transfers")?,
             small_batch: kernel("small_batch")?,
             large_batch: kernel("large_batch")?,
         })

@@ -26,6 +26,7 @@ pub const SOURCES: Sources = sources![
     "signal.cuh",
     "stream.cuh",
     "terms.cuh",
+    "threads.cuh",
     "wait.cuh",
 ];
 

@@ -5,7 +5,7 @@ use crate::backend::shared_sizes;
 use crate::bootstrap::roster::Card;
 use crate::bootstrap::{decode, encode};
 
-const VERSION: u8 = 7;
+const VERSION: u8 = 8;
 const REMEDY: &str = "raise FORMAT_VERSION, and then pin the new format here";
 
 #[test]
@@ -28,7 +28,7 @@ fn shared_memory_has_the_sizes_of_its_version() {
         ("GPU stage offset", 10 << 20),
         ("GPU stage", 16 << 20),
         ("GPU link", 4 << 20),
-        ("GPU link slots offset", 272 << 10),
+        ("GPU link slots offset", 528 << 10),
     ];
     assert_eq!((FORMAT_VERSION, shared_sizes()), (VERSION.into(), pinned.into()), "{REMEDY}");
 }

@@ -112,18 +112,19 @@ int cuLaunchKernel(const kernel_t* kernel, unsigned blocks, unsigned grid_y, uns
                    void* stream, void** parameters) {
   (void)shared_bytes;
   MAY_FAIL();
-  REQUIRE(blocks > 0 && threads > 0 && grid_y * grid_z * block_y * block_z == 1);
+  REQUIRE(blocks > 0 && threads > 0 && grid_y * grid_z * block_z == 1);
   const char* name = kernel->name;
+  REQUIRE((block_y > 1) == (strcmp(name, "crewed_transfers") == 0));
   // The harness's.
   if (strcmp(name, "delay") == 0)
     return enqueue(stream, sleep_for, parameters[0], sizeof(uint64_t));
 
   const bool shares_factors = strcmp(name, "share_factors") == 0;
-  const int capacity = strcmp(name, "single_transfer") == 0  ? 1
-                       : strcmp(name, "lone_transfers") == 0 ? 16
-                       : strcmp(name, "small_batch") == 0    ? 16
-                       : strcmp(name, "large_batch") == 0    ? 512
-                                                             : 0;
+  const int capacity = strcmp(name, "single_transfer") == 0 ? 1
+                       : strstr(name, "_transfers")         ? 16
+                       : strcmp(name, "small_batch") == 0   ? 16
+                       : strcmp(name, "large_batch") == 0   ? 512
+                                                            : 0;
   REQUIRE(capacity || shares_factors || (strstr(name, "_shot_") && !strstr(name, "norm")));
   REQUIRE(kernel->ranks <= MOST_RANKS);
   const size_t bytes = capacity ? batch_bytes(capacity) : collective_bytes(shares_factors);

@@ -62,7 +62,7 @@ TEST(groups, keep_the_order_of_ranks_that_use_none, .min_ranks = 2) {
 }
 
 TEST(transfers, match_in_order_in_groups_of_any_length) {
-  enum { MESSAGES = 700, LARGE_WORDS = 20000, WORDS = MESSAGES + LARGE_WORDS };
+  enum { MESSAGES = 700, LARGE_WORDS = 470000, WORDS = MESSAGES + LARGE_WORDS };
   const seat_t seat = new_seat(new_comm(), job.stream);
   const values_t values = {SYMM_MEM_UINT32, PLAIN_VALUES, 1, job.size};
   uint32_t *image = scratch(WORDS * sizeof *image), *expected = scratch(WORDS * sizeof *image);

@@ -25,6 +25,7 @@ const EMULATED_SOURCES: Sources = sources![
     "multimem.cuh",
     "reduce.cuh",
     "stream.cuh",
+    "threads.cuh",
     "wait.cuh",
 ];
 const SOURCES: Sources = EMULATED_SOURCES.split_at(1).1;

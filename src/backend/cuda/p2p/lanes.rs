@@ -35,7 +35,7 @@ pub fn only_lane(batch: &[Transfer]) -> Option<Lane> {
 }
 
 /// Whether each transfer has a lane to itself.
-pub fn are_distinct(batch: &[Transfer]) -> bool {
+fn are_distinct(batch: &[Transfer]) -> bool {
     let shares =
         |index: usize| batch[..index].iter().any(|it| lane_of(it) == lane_of(&batch[index]));
     !(0..batch.len()).any(shares)
@@ -101,8 +101,13 @@ impl Lanes {
     }
 }
 
-pub fn channels_for_all(batch: &[Transfer], group_size: usize) -> usize {
-    batch.iter().map(|transfer| layout::channels_for(transfer.envelope.bytes(), group_size)).sum()
+/// Into how many crews the `blocks` must be split for each channel to have its own, if the shorter
+/// kernel can take the batch at all.
+pub fn crews_for(batch: &[Transfer], group_size: usize, blocks: usize) -> Option<usize> {
+    let channels = batch.iter().map(|it| layout::channels_for(it.envelope.bytes(), group_size));
+    let crews = channels.sum::<usize>().div_ceil(blocks).next_power_of_two();
+    let is_simple = batch.len() <= layout::SMALL_BATCH && are_distinct(batch);
+    (is_simple && crews <= layout::MOST_CREWS).then_some(crews)
 }
 
 fn describe(transfer: &Transfer, peer: usize, links: &Links) -> TransferArguments {

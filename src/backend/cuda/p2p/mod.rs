@@ -172,24 +172,27 @@ impl CudaCourier {
         stream: CudaStream,
     ) -> Result<()> {
         let (module, blocks) = (self.module, self.max_blocks());
-        let is_simple = batch.len() <= SMALL_BATCH
-            && lanes::are_distinct(batch)
-            && lanes::channels_for_all(batch, self.links.team.size()) <= blocks;
-        let (kernel, launch_as): (_, unsafe fn(_, _, _, _, _, _) -> _) = match batch.len() {
-            0 => return Ok(()),
-            1 if is_simple => (&module.single_transfer, Self::launch_as::<1>),
-            _ if is_simple => (&module.lone_transfers, Self::launch_as::<SMALL_BATCH>),
-            count if count <= SMALL_BATCH => (&module.small_batch, Self::launch_as::<SMALL_BATCH>),
-            _ => (&module.large_batch, Self::launch_as::<LARGE_BATCH>),
+        let crews = lanes::crews_for(batch, self.links.team.size(), blocks);
+        let small = Self::launch_as::<SMALL_BATCH>;
+        let (kernel, launch_as): (_, unsafe fn(_, _, _, _, _, _) -> _) = match (batch.len(), crews)
+        {
+            (0, _) => return Ok(()),
+            (1, Some(1)) => (&module.single_transfer, Self::launch_as::<1>),
+            (_, Some(1)) => (&module.lone_transfers, small),
+            (_, Some(_)) => (&module.crewed_transfers, small),
+            (..=SMALL_BATCH, None) => (&module.small_batch, small),
+            (_, None) => (&module.large_batch, Self::launch_as::<LARGE_BATCH>),
         };
+        let crews = crews.unwrap_or(1);
+        let largest = Grid { crews, ..Grid::new(blocks, MAX_THREADS / crews) };
         // SAFETY: the caller vouches for the buffers, and each kernel has its capacity.
-        unsafe { launch_as(self, kernel, blocks, batch, capture, stream) }
+        unsafe { launch_as(self, kernel, largest, batch, capture, stream) }
     }
 
     unsafe fn launch_as<const CAPACITY: usize>(
         &self,
         kernel: &Kernel,
-        max_blocks: usize,
+        largest: Grid,
         batch: &[Transfer],
         capture: Option<u64>,
         stream: CudaStream,
@@ -197,7 +200,7 @@ impl CudaCourier {
         let _held = self.links.team.hold_peer_memory()?;
         let mut lanes = self.lanes.lock();
         let arguments = lanes.arrange::<CAPACITY>(batch, &self.links, capture);
-        let grid = Grid::new(max_blocks.min(arguments.task_count as usize), MAX_THREADS);
+        let grid = Grid { blocks: largest.blocks.min(arguments.task_count as usize), ..largest };
         let group = self.arguments.with_timeout(self.links.team.timeout());
         // SAFETY: the caller vouches for the buffers, and the links live as long as the group.
         let launch = || unsafe { self.gpu.launch(kernel, grid, group, &arguments, stream) };
