@@ -36,16 +36,19 @@ struct ThisCrew : OneRow {
 
   static INLINE u32 size() { return blockDim.x; }
   static INLINE u32 crew() { return threadIdx.y; }
-  static INLINE void meet() {
-    asm volatile("barrier.sync %0, %1;" ::"r"(crew()), "r"(blockDim.x) : "memory");
-  }
+  static INLINE void meet() { any(false); }
+  // With the barrier's number in a register, a block would reserve all 16, and fewer blocks fit.
+  template <u32 kCrew = 0>
   static INLINE bool any(bool vote) {
+    if constexpr (kCrew + 1 < kMostCrews) {
+      if (crew() != kCrew) return any<kCrew + 1>(vote);
+    }
     u32 result;
     asm volatile(
         "{ .reg .pred p; setp.ne.u32 p, %3, 0; barrier.red.or.pred p, %1, %2, p;"
         "  selp.u32 %0, 1, 0, p; }"
         : "=r"(result)
-        : "r"(crew()), "r"(blockDim.x), "r"(u32{vote})
+        : "n"(kCrew), "r"(size()), "r"(u32{vote})
         : "memory");
     return result;
   }

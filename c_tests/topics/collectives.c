@@ -65,6 +65,20 @@ TEST(collectives, go_inline_by_the_size_of_a_part, .backends = CUDA_ONLY) {
   }
 }
 
+TEST(collectives, a_pair_reduces_in_one_shot_for_longer, .backends = CUDA_ONLY, .min_ranks = 2,
+     .max_ranks = 2) {
+  const arena_t arena = new_arena(new_group(), 2 * MIB, COMMON_KINDS);
+  const size_t largest = inline_limit((size_t[]){3584, 0, 0}) / sizeof(float);
+  const collective_t collectives[] = {ALL_REDUCE, REDUCE, ONE_SHOT, ONE_SHOT_COPY};
+  for (size_t round = 0; round < 2 * COUNT_OF(collectives); round++) {
+    trial_t trial = sum_trial(arena.group, largest - round % 2, round);
+    trial.collective = collectives[round / 2];
+    place_at_random(&trial, &arena);
+    run_trial(&trial);
+    check_algorithm(&trial, SYMM_MEM_ALGORITHM_ONE_SHOT_INLINE);
+  }
+}
+
 static void check_each_at(size_t bytes) {
   const arena_t arena = new_arena(new_group(), bytes, ONLY_JOINED | ONLY_ORDINARY);
   const collective_t collectives[] = {ALL_REDUCE, REDUCE_SCATTER, ALL_GATHER, BROADCAST,

@@ -4,7 +4,7 @@
 #include "harness/harness.h"
 #include "harness/overlap.h"
 
-enum { DRIVEN = 2, ROUNDS = 100, MOST_BYTES = 1 << 20 };
+enum { DRIVEN = 2, ROUNDS = 100, MOST_BYTES = 4 << 20 };
 
 static void make_groups(symm_mem_group_t* groups[DRIVEN]) {
   symm_mem_init_options_t options[DRIVEN];

@@ -50,7 +50,9 @@ TEST(p2p_progress, every_order_within_a_batch, .min_ranks = 2, .max_ranks = 2) {
                                    {1, 0, .count = SMALL_MESSAGE, .tag = 1},
                                    {0, 1, .count = 300000, .tag = 2},
                                    {1, 0, .count = 300000, .tag = 2}};
-  batch_t* batch = new_batch(new_pool(new_group(), MIB, ONLY_ORDINARY));
+  batch_t* batch = new_batch(new_pool(new_group(), MIB, ONLY_JOINED | ONLY_ORDINARY));
+  // The larger sends must wait for their receives. On a GPU, ordinary ones of this size do not.
+  if (job.on_gpu) batch->pool->kind = JOINED;
   for (int round = 0; round < affordable_rounds(ORDERS * ORDERS); round++) {
     describe_step("round %d", round);
     start_over(batch);

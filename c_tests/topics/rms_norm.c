@@ -162,6 +162,15 @@ TEST(rms_norm, many_short_rows) {
   run_norm(&norm);
 }
 
+TEST(rms_norm, padding_counts_towards_a_pairs_limit, .backends = CUDA_ONLY, .min_ranks = 2,
+     .max_ranks = 2) {
+  const arena_t arena = new_norm_arena(new_group(), MIB);
+  const norm_t norm = plain_norm(&arena, 300000, 1);
+  run_norm(&norm);
+  CHECK_EQ(last_algorithm(arena.group),
+           is_wired() ? SYMM_MEM_ALGORITHM_MESSAGES : SYMM_MEM_ALGORITHM_TWO_SHOT);
+}
+
 TEST(rms_norm, larger_than_the_stage, .max_ranks = 3) {
   const size_t rows = job.on_gpu ? 1100 : 30;
   const arena_t arena = new_norm_arena(new_group(), rows * 16 * KIB);
@@ -273,24 +282,24 @@ TEST(rms_norm, nothing_needs_no_buffers) {
 
 // Rank 0's cluster of blocks must start on the SMs that its peers' waiting kernels have left.
 TEST(rms_norm, one_late_row_among_many_is_a_mismatch, .min_ranks = 2) {
-  const arena_t arena = new_norm_arena(new_group(), 2 * MIB);
-  const norm_t norm = plain_norm(&arena, job.rank == 0 ? 1 : 140, 4096);
+  const arena_t arena = new_norm_arena(new_group(), 3 * MIB);
+  const norm_t norm = plain_norm(&arena, job.rank == 0 ? 1 : 300, 4096);
   sync_ranks();
   if (job.rank == 0) sleep_us(20000);
   CHECK_STATUS(outcome(call_norm(&norm), arena.group), SYMM_MEM_ERROR_MISMATCH);
   CHECK_ERROR_SAYS("(1 rows of 4096,");
-  CHECK_ERROR_SAYS("(140 rows of 4096,");
+  CHECK_ERROR_SAYS("(300 rows of 4096,");
 }
 
 TEST(rms_norm, another_shape_is_a_mismatch, .min_ranks = 2) {
   const size_t shapes[][4] = {{4, 64, 8, 32},
                               {0, 64, 1, 64},
-                              {1, 4096, 140, 4096},
+                              {1, 4096, 300, 4096},
                               {30, 4096, 31, 4096},
-                              {140, 4096, 280, 2048}};
+                              {300, 4096, 600, 2048}};
   for (size_t i = 0; i < COUNT_OF(shapes); i++) {
     if (!is_affordable_case(i, COUNT_OF(shapes))) continue;
-    const arena_t arena = new_norm_arena(new_group(), 2 * MIB);
+    const arena_t arena = new_norm_arena(new_group(), 3 * MIB);
     const size_t* ours = shapes[i] + (job.rank == job.size - 1 ? 2 : 0);
     const norm_t norm = plain_norm(&arena, ours[0], ours[1]);
     CHECK_STATUS(outcome(call_norm(&norm), arena.group), SYMM_MEM_ERROR_MISMATCH);

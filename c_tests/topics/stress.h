@@ -11,7 +11,7 @@
     if (tried != SYMM_MEM_OK) return tried; \
   } while (0)
 
-// Larger than the host's stage and ring, so that a message can take every path.
+// Larger than the host's stage and ring, so that a message can take every path there.
 enum { STRESS_BYTES = 320 << 10, MAILBOX_BYTES = 4096, PARTY_COUNT = 4 };
 
 // A group, and its memory. Ranks outside it know only the members.

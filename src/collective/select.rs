@@ -36,6 +36,8 @@ pub struct Limits {
     pub inline_part: usize,
     /// The same for a broadcast, in which only one rank's packets travel.
     pub inline_broadcast: usize,
+    /// The standard reductions of a whole input, and the fused norm, also go inline up to this.
+    pub inline_reduction: usize,
     /// Whether a larger RMSNorm takes `OneShot`, in which a rank normalises each row as it sums it.
     pub normalises_in_one_shot: bool,
 }
@@ -46,6 +48,7 @@ impl Limits {
         two_shot_inline: usize::MAX,
         inline_part: usize::MAX,
         inline_broadcast: usize::MAX,
+        inline_reduction: usize::MAX,
         normalises_in_one_shot: false,
     };
 
@@ -59,6 +62,7 @@ impl Limits {
             two_shot_inline: two_shot.unwrap_or(defaults.two_shot_inline),
             inline_part: unless_set(defaults.inline_part),
             inline_broadcast: unless_set(defaults.inline_broadcast),
+            inline_reduction: unless_set(defaults.inline_reduction),
             ..defaults
         };
         Ok(wanted.min(capacity))
@@ -71,15 +75,16 @@ impl Limits {
             two_shot_inline: self.two_shot_inline.min(other.two_shot_inline),
             inline_part: self.inline_part.min(other.inline_part),
             inline_broadcast: self.inline_broadcast.min(other.inline_broadcast),
+            inline_reduction: self.inline_reduction.min(other.inline_reduction),
             normalises_in_one_shot: self.normalises_in_one_shot && other.normalises_in_one_shot,
         }
     }
 
-    /// `part_bytes` is what one rank gives to another.
+    /// `input_bytes` includes any padding in packets, and `part_bytes` is what one rank gives to another.
     #[inline]
     pub fn select(&self, kind: Kind, input_bytes: usize, part_bytes: usize) -> Algorithm {
-        let fits_one_shot =
-            input_bytes <= self.one_shot_inline || self.goes_inline_by_part(kind, part_bytes);
+        let fits_one_shot = input_bytes <= self.one_shot_inline
+            || self.has_room_of_its_own(kind, input_bytes, part_bytes);
         let in_two_shots = match kind {
             Kind::AllReduceRmsNorm if self.normalises_in_one_shot => false,
             Kind::AllReduce | Kind::MultimemAllReduce | Kind::AllReduceRmsNorm => !fits_one_shot,
@@ -97,9 +102,12 @@ impl Limits {
     }
 
     #[inline]
-    fn goes_inline_by_part(&self, kind: Kind, part_bytes: usize) -> bool {
+    fn has_room_of_its_own(&self, kind: Kind, input_bytes: usize, part_bytes: usize) -> bool {
         match kind {
             Kind::Broadcast => part_bytes <= self.inline_broadcast,
+            Kind::AllReduce | Kind::AllReduceRmsNorm | Kind::OneShotAllReduce | Kind::Reduce => {
+                input_bytes <= self.inline_reduction
+            }
             Kind::AllGather
             | Kind::AllGatherMatmul
             | Kind::AllToAll

@@ -17,18 +17,16 @@ pub fn propose(size: usize, is_shared: bool, is_gated: bool) -> Result<Limits> {
     Limits::configure(if is_gated { gated } else { usual }, capacity)
 }
 
-/// The data that a rank's packets hold for each rank, behind the terms of an uneven all-to-all.
-pub fn cell_bytes(size: usize) -> usize {
-    (PACKET_BYTES / 16 / size - TERMS_PACKETS) * 8
-}
-
 fn capacity(size: usize) -> Limits {
+    // An uneven all-to-all has a cell for each rank, which starts with its terms.
+    let cell = (PACKET_BYTES / 16 / size - TERMS_PACKETS) * 8;
     let for_a_lone_sender = PACKET_BYTES / 2;
-    let for_each_sender = if size > 2 { cell_bytes(size) } else { for_a_lone_sender };
+    let for_each_sender = if size > 2 { cell } else { for_a_lone_sender };
     Limits {
-        one_shot_inline: for_each_sender,
+        one_shot_inline: cell,
         inline_part: for_each_sender,
         inline_broadcast: for_a_lone_sender,
+        inline_reduction: for_each_sender,
         // Each word is sent twice, in slices that are padded by less than 32 words.
         two_shot_inline: (PACKET_BYTES / 32 - 32 * MAX_RANKS) * 8,
         normalises_in_one_shot: false,
@@ -46,9 +44,10 @@ fn measured(size: usize) -> Limits {
         (kibibytes << 10) / size
     };
     Limits {
-        one_shot_inline: share_of([3584, 512, 384]),
+        one_shot_inline: share_of([512, 512, 384]),
         inline_part: share_of([3072, 2048, 768]),
         inline_broadcast: share_of([4608, 5120, 3584]),
+        inline_reduction: share_of([3584, 0, 0]),
         two_shot_inline: share_of([2048, 3584, 3072]).clamp(256 << 10, 1 << 20),
         normalises_in_one_shot: false,
     }
@@ -59,11 +58,13 @@ fn modelled(size: usize) -> Limits {
     let peers = (size - 1).max(1);
     let part = 3 * BYTES_PER_TRIP / peers;
     Limits {
-        // Between two ranks, two shots of packets save no bytes.
         one_shot_inline: match size {
-            ..=2 => part,
+            // Left for the calls that overlap, which are to keep the SMs free.
+            ..=2 => measured(2).one_shot_inline,
             _ => BYTES_PER_TRIP * size / (2 * peers * (size - 2)),
         },
+        // Between two ranks, two shots of packets save no bytes.
+        inline_reduction: if size <= 2 { part } else { 0 },
         inline_part: part,
         inline_broadcast: part,
         two_shot_inline: BYTES_PER_TRIP * size / peers,
@@ -80,7 +81,8 @@ mod tests {
         for (size, kibibytes) in [(2, [1171, 781, 1171]), (4, [130, 520, 390]), (8, [37, 446, 167])]
         {
             let limits = modelled(size).min(capacity(size));
-            let bytes = [limits.one_shot_inline, limits.two_shot_inline, limits.inline_part];
+            let one_shot = limits.one_shot_inline.max(limits.inline_reduction);
+            let bytes = [one_shot, limits.two_shot_inline, limits.inline_part];
             assert_eq!(bytes.map(|it| it >> 10), kibibytes, "with {size} ranks");
         }
     }

@@ -11,7 +11,6 @@ use super::layout::{
     self, BufferArguments, CollectiveArguments, DeliveryArguments, FactorArguments, NormArguments,
     UnevenArguments,
 };
-use super::limits;
 use super::module::Module;
 use super::multimem::{Multimem, Proposal};
 use super::program::Kernel;
@@ -243,12 +242,11 @@ impl Transport for CudaTransport {
         splits: &Splits,
         stream: Stream,
     ) -> Result<()> {
-        let team = &self.station.team;
         let mut arguments = UnevenArguments {
             call: collective_arguments(plan),
-            small_bytes: self.tuning.limits.one_shot_inline.min(limits::cell_bytes(team.size())),
-            longest: splits.longest_to_a_peer(team.rank),
-            balance: splits.balance(team.rank),
+            small_bytes: self.tuning.limits.one_shot_inline,
+            longest: splits.longest_to_a_peer(self.station.team.rank),
+            balance: splits.balance(self.station.team.rank),
             parts: [Part::default(); MAX_RANKS],
         };
         arguments.parts[..splits.parts.len()].copy_from_slice(&splits.parts);

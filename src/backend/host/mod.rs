@@ -145,6 +145,7 @@ fn default_limits(size: usize) -> Result<Limits> {
         two_shot_inline: 0,
         inline_part: 0,
         inline_broadcast: 0,
+        inline_reduction: 0,
         // Two ranks read no more of each other's memory that way than two shots read and write.
         normalises_in_one_shot: size <= 2,
     };

@@ -1,5 +1,5 @@
 // A batch of transfers with one tag. Each pair has room for one piece, so that a larger send waits
-// for its receive, as on a GPU.
+// for its receive.
 #include <string.h>
 
 #include "fake_cuda/driver/running/running.h"
