@@ -35,7 +35,8 @@ typedef struct {
   // What it has done.
   atomic_int multicast_calls, compilations, self_tests, early_launches, load_balanced_launches;
   const char* last_kernel;
-  unsigned last_blocks;
+  // The threads are those of one crew.
+  unsigned last_blocks, last_crews, last_threads;
   // The word that a stream was last made to wait for.
   atomic_uint* awaited_word;
 } fake_cuda_t;

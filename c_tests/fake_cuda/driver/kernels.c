@@ -107,9 +107,12 @@ REPLACEABLE int cuLaunchKernel(const char* kernel, unsigned blocks, unsigned gri
   enum { RANK_IN_GROUP_ARGUMENTS = 2 };
   (void)shared_bytes, (void)stream;
   MAY_FAIL();
-  REQUIRE(blocks > 0 && threads > 0 && grid_y * grid_z * block_y * block_z == 1);
+  REQUIRE(blocks > 0 && threads > 0 && grid_y * grid_z * block_z == 1);
+  REQUIRE((block_y > 1) == (strcmp(kernel, "crewed_transfers") == 0));
   fake.last_kernel = kernel;
   fake.last_blocks = blocks;
+  fake.last_crews = block_y;
+  fake.last_threads = threads;
   if (strcmp(kernel, "multimem_self_test") == 0) {
     run_self_test(threads, ((size_t*)parameters[0])[RANK_IN_GROUP_ARGUMENTS],
                   *(char**)parameters[1]);
