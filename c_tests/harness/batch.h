@@ -8,6 +8,10 @@
 
 // A message of either size takes the same route on both back ends: at once, or after a handshake.
 enum { SMALL_MESSAGE = 1000, LARGE_MESSAGE = 5 << 20 };
+// It needs a handshake on the host, and is too large for a GPU's packets.
+enum { MEDIUM_MESSAGE = 150000 };
+// On a GPU, a message of so many bytes needs a handshake even from an ordinary buffer.
+enum { BEYOND_A_GPUS_SLOTS = 1840000 };
 enum { GPU_BATCH_LIMIT = 512 };
 
 // What both ends know. The content follows from all the fields.

@@ -101,7 +101,7 @@ static void shuffle(batch_t* batch, random_t* random) {
 }
 
 TEST(p2p_data, random_batches_among_all_ranks) {
-  enum { MOST_MESSAGES = 24, MOST_BYTES = 600000, BEYOND_A_GPUS_SLOTS = 1840000 };
+  enum { MOST_MESSAGES = 24, MOST_BYTES = 600000 };
   const int kinds = job.on_gpu ? MEMORY_KINDS : ORDINARY + 1;
   const size_t bytes = MOST_MESSAGES * MOST_BYTES + 2 * BEYOND_A_GPUS_SLOTS;
   pool_t* pool = new_pool(new_group(), 2 * bytes, (1 << kinds) - 1);
@@ -136,7 +136,7 @@ TEST(p2p_data, long_batches, .max_ranks = 3) {
   for (size_t i = 0; i < COUNT_OF(lengths); i++) {
     start_over(batch);
     for (int shift = 0; batch->count < lengths[i]; shift++) {
-      add_ring_shift(batch, shift % 8 == 1 ? 150000 : shift, shift);
+      add_ring_shift(batch, shift % 8 == 1 ? MEDIUM_MESSAGE : shift, shift);
     }
     run_batch(batch);
   }

@@ -3,10 +3,7 @@
 
 #define PAIR .min_ranks = 2, .max_ranks = 2
 
-// It needs a handshake on the host, and is too large for a GPU's packets.
-enum { MEDIUM_MESSAGE = 150000 };
-// As floats, it needs a handshake on a GPU too.
-enum { BEYOND_A_GPUS_SLOTS = 460000 };
+enum { MANY_FLOATS = BEYOND_A_GPUS_SLOTS / sizeof(float) };
 
 static pool_t* new_small_pool(void) {
   return connect_pairs_if_wired(new_pool(new_group(), 2 * MIB, ONLY_JOINED | ONLY_ORDINARY));
@@ -164,7 +161,7 @@ static void check_mismatch(message_t sent, message_t expected, memory_kind_t kin
   const symm_mem_status_t status = outcome(call_in_stream(batch->ops, pool->group), pool->group);
   // Such a send is done before it meets its receive.
   const bool is_eager = sent.count <= SMALL_MESSAGE ||
-                        (job.on_gpu && kind == ORDINARY && sent.count < BEYOND_A_GPUS_SLOTS);
+                        (job.on_gpu && !is_wired() && kind == ORDINARY && sent.count < MANY_FLOATS);
   if (job.rank != 0 || !is_eager || status != SYMM_MEM_OK)
     CHECK_STATUS(status, SYMM_MEM_ERROR_MISMATCH);
   CHECK_STATUS(await_failure(pool->group), SYMM_MEM_ERROR_MISMATCH);
@@ -191,7 +188,7 @@ TEST(p2p_matching, another_count_is_a_mismatch, PAIR) {
                               {100, MEDIUM_MESSAGE},
                               {MEDIUM_MESSAGE, 100},
                               {MEDIUM_MESSAGE, MEDIUM_MESSAGE - 1},
-                              {BEYOND_A_GPUS_SLOTS, BEYOND_A_GPUS_SLOTS - 1}};
+                              {MANY_FLOATS, MANY_FLOATS - 1}};
   for (size_t i = 0; i < COUNT_OF(counts); i++) {
     if (!is_affordable_case(i, 5)) continue;
     describe_step("%zu sent to %zu", counts[i][0], counts[i][1]);

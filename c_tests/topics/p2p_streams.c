@@ -3,7 +3,7 @@
 
 #define GPU_PAIR .backends = CUDA_ONLY, .min_ranks = 2, .max_ranks = 2
 
-static const size_t sizes[] = {SMALL_MESSAGE, 150000, LARGE_MESSAGE};
+static const size_t sizes[] = {SMALL_MESSAGE, MEDIUM_MESSAGE, LARGE_MESSAGE};
 
 static pool_t* new_gpu_pool(void) {
   return new_pool(new_group(), 8 * LARGE_MESSAGE, ONLY_JOINED | ONLY_ORDINARY);
