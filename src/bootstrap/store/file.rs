@@ -7,7 +7,7 @@ use std::io::{ErrorKind, Read};
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Once, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
@@ -19,6 +19,8 @@ use crate::process::{self, PerProcess};
 
 const SIGNATURE: &[u8] = b"symm_mem store\n";
 const MAX_FILE_BYTES: u64 = 4 << 20;
+/// Polling ranks hold the lock most of the time, and a writer that slept would miss the gaps.
+const RETRY_AT_ONCE_FOR: Duration = Duration::from_millis(1);
 
 type Entries = BTreeMap<String, Vec<u8>>;
 
@@ -96,6 +98,7 @@ impl FileStore {
             InvalidArgument,
             "{path:?} is not a plain file of this user; choose another path for the store"
         );
+        let started = Instant::now();
         while let Err(refusal) = try_lock(file) {
             if let TryLockError::Error(cause) = refusal {
                 return Err(cause).or_could_not(format_args!(
@@ -109,7 +112,11 @@ impl FileStore {
                 "{path:?} stayed locked for {}; look for a stopped process that holds it",
                 self.deadline.timeout
             );
-            std::thread::sleep(Duration::from_micros(200));
+            if started.elapsed() < RETRY_AT_ONCE_FOR {
+                std::thread::yield_now();
+            } else {
+                std::thread::sleep(Duration::from_micros(200));
+            }
         }
         let file = LockedFile(file);
         let mut content = Vec::new();
