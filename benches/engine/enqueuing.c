@@ -20,12 +20,13 @@ static void launch_and_record(void) {
   CUDA(cuEventRecord, event, stream);
 }
 
-static void sum(float* data) {
-  check(symm_mem_all_reduce(data, data, COUNT, SYMM_MEM_FLOAT32, SYMM_MEM_SUM, world, stream));
+static void sum(const float* input, float* output) {
+  check(symm_mem_all_reduce(input, output, COUNT, SYMM_MEM_FLOAT32, SYMM_MEM_SUM, world, stream));
 }
 
-static void sum_symmetric(void) { sum(symmetric); }
-static void sum_ordinary(void) { sum(ordinary); }
+static void sum_symmetric(void) { sum(symmetric, symmetric); }
+static void sum_ordinary(void) { sum(ordinary, ordinary); }
+static void sum_out_of_place(void) { sum(ordinary, ordinary + COUNT); }
 
 static void sum_with_nccl(void) {
   NCCL(ncclAllReduce, ordinary, ordinary, COUNT, NCCL_FLOAT32, NCCL_SUM, communicator, stream);
@@ -39,6 +40,7 @@ static const struct {
     {"a bare kernel and an event", launch_and_record},
     {"symm_mem, symmetric", sum_symmetric},
     {"symm_mem, ordinary", sum_ordinary},
+    {"symm_mem, ordinary, out of place", sum_out_of_place},
     {"NCCL", sum_with_nccl},
 };
 
@@ -71,7 +73,7 @@ static void take_sample(int64_t nanoseconds[WAYS][SAMPLES], int sample) {
 
 void measure_enqueuing(void) {
   symmetric = new_symmetric(COUNT, NULL);
-  ordinary = new_ordinary(COUNT);
+  ordinary = new_ordinary((size_t)2 * COUNT);
   nothing = kernel_named("nothing");
   CUDA(cuEventCreate, &event, CUDA_EVENT_DISABLE_TIMING);
   /* NCCL connects and loads its kernel at the first call, which on a shared GPU can wait for a

@@ -90,3 +90,25 @@ TEST(refusals, memory_of_another_device_than_the_stream, .backends = CUDA_ONLY) 
   }
   run_trial(&good);
 }
+
+TEST(refusals, buffers_that_the_gpu_cannot_reach, .backends = CUDA_ONLY) {
+  symm_mem_group_t* group = new_group();
+  const trial_t good = run_sum(group, 8);
+  void* const nowhere = (void*)256;
+  const size_t beyond_any_gpu = (size_t)1 << 40;
+  const struct {
+    void *input, *output;
+    size_t count;
+    const char* culprit;
+  } cases[] = {{nowhere, good.output, 8, "the input"},
+               {good.input, nowhere, 8, "the output"},
+               {nowhere, nowhere, 8, "the input"},
+               {good.output, good.output, beyond_any_gpu, "the input"}};
+  for (size_t i = 0; job.rank == 0 && i < COUNT_OF(cases); i++) {
+    CHECK_INVALID(symm_mem_all_reduce(cases[i].input, cases[i].output, cases[i].count, F32_SUM,
+                                      group, job.stream));
+    CHECK_ERROR_SAYS("%s, at", cases[i].culprit);
+    CHECK_ERROR_SAYS("can reach");
+  }
+  run_trial(&good);
+}

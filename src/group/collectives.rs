@@ -113,11 +113,13 @@ impl Group {
             host::check_one_host(&self.team)?;
         }
         let transport = self.connect(&turn, device)?;
-        for operand in operands {
-            match &operand.allocation {
-                Some(allocation) => self.check_device(allocation.device, operand.what)?,
-                None if operand.range.is_empty() => {}
-                None => transport.check_buffer(operand.what, &operand.range, stream)?,
+        // Asking the driver takes time, and in place the output is the input.
+        let mut last_checked = None;
+        for Operand { what, range, allocation } in operands {
+            match allocation {
+                Some(allocation) => self.check_device(allocation.device, what)?,
+                None if range.is_empty() || last_checked.replace(range) == Some(range) => {}
+                None => transport.check_buffer(what, range, stream)?,
             }
         }
         Ok(Admission { _call, number, turn, device, transport })
