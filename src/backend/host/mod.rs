@@ -141,7 +141,7 @@ impl Transport for HostTransport {
 /// One shot saves a barrier but reads `size` times the data, so its range shrinks with the group.
 fn default_limits(size: usize) -> Result<Limits> {
     let defaults = Limits {
-        one_shot_inline: (8192 / size).max(32),
+        one_shot_inline: if size <= 2 { 8192 } else { (8192 / size).max(32) },
         two_shot_inline: 0,
         inline_part: 0,
         inline_broadcast: 0,
