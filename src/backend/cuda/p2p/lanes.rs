@@ -104,10 +104,12 @@ impl Lanes {
 /// Into how many crews the `blocks` must be split for each channel to have its own, if the shorter
 /// kernel can take the batch at all.
 pub fn crews_for(batch: &[Transfer], group_size: usize, blocks: usize) -> Option<usize> {
+    if batch.len() > layout::SMALL_BATCH || !are_distinct(batch) {
+        return None;
+    }
     let channels = batch.iter().map(|it| layout::channels_for(it.envelope.bytes(), group_size));
     let crews = channels.sum::<usize>().div_ceil(blocks).next_power_of_two();
-    let is_simple = batch.len() <= layout::SMALL_BATCH && are_distinct(batch);
-    (is_simple && crews <= layout::MOST_CREWS).then_some(crews)
+    (crews <= layout::MOST_CREWS).then_some(crews)
 }
 
 fn describe(transfer: &Transfer, peer: usize, links: &Links) -> TransferArguments {
