@@ -14,6 +14,11 @@
 // Larger than the host's stage and ring, so that a message can take every path there.
 enum { STRESS_BYTES = 320 << 10, MAILBOX_BYTES = 4096, PARTY_COUNT = 4 };
 
+// What each buffer has room for. On a GPU, the paths of large transfers begin beyond STRESS_BYTES.
+static inline size_t stress_capacity(void) {
+  return job.on_gpu ? BEYOND_A_GPUS_SLOTS + 100 * KIB : STRESS_BYTES;
+}
+
 // A group, and its memory. Ranks outside it know only the members.
 typedef struct {
   int size;

@@ -29,7 +29,7 @@ static void release_in_any_order(void** resources, size_t count, uint64_t seed) 
 
 static symm_mem_status_t reallocate(party_t* party, int which, uint64_t seed) {
   release_in_any_order((void*[]){party->allocations[which], party->handles[which]}, 2, seed);
-  const int64_t bytes = LEAD_BYTES + MAX_OFFSET + STRESS_BYTES + GUARD_BYTES + seed % 10000;
+  const int64_t bytes = LEAD_BYTES + MAX_OFFSET + stress_capacity() + GUARD_BYTES + seed % 10000;
   void** data = &party->allocations[which];
   CHECK_OK(symm_mem_empty(&bytes, 1, SYMM_MEM_UINT8, job.device, data));
   (which ? party->arena.outputs : party->arena.inputs)[JOINED] =
@@ -81,7 +81,9 @@ static symm_mem_status_t regroup(stress_t* stress, party_t* party, const party_t
 stress_t* new_stress(uint64_t seed) {
   stress_t* stress = scratch(sizeof *stress);
   stress->seed = mix(seed, job.size);
-  stress->unjoined = new_arena(NULL, STRESS_BYTES, 1 << UNJOINED | 1 << ORDINARY);
+  stress->unjoined = new_arena(NULL, stress_capacity(), 1 << UNJOINED | 1 << ORDINARY);
+  // Larger collectives would spend the run on their reference.
+  stress->unjoined.bytes = STRESS_BYTES;
   party_t* all = &stress->parties[0];
   for (; all->size < job.size; all->size++) all->members[all->size] = all->size;
   CHECK_OK(furnish(stress, all, new_unused_group(), stress->seed));
@@ -94,8 +96,8 @@ stress_t* new_stress(uint64_t seed) {
 
 static void overwrite_buffers(const arena_t* arena) {
   for (memory_kind_t kind = JOINED; kind <= ORDINARY; kind++) {
-    fill_bytes(arena->inputs[kind], 0x3c, STRESS_BYTES);
-    fill_bytes(arena->outputs[kind], 0x3c, STRESS_BYTES);
+    fill_bytes(arena->inputs[kind], 0x3c, stress_capacity());
+    fill_bytes(arena->outputs[kind], 0x3c, stress_capacity());
   }
 }
 

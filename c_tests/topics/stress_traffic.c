@@ -45,7 +45,7 @@ symm_mem_status_t stress_collective(const party_t* party, uint64_t seed) {
 static batch_t* random_batch(const party_t* party, uint64_t seed, int count, bool to_self) {
   random_t shared = {.seed = seed}, own = {.seed = mix(seed, job.rank)};
   pool_t* pool = scratch(sizeof *pool);
-  *pool = (pool_t){.group = party->arena.group, .bytes = STRESS_BYTES};
+  *pool = (pool_t){.group = party->arena.group, .bytes = stress_capacity()};
   memcpy(pool->memory, party->arena.outputs, sizeof pool->memory);
   batch_t* batch = new_batch(pool);
   const size_t most_bytes = STRESS_BYTES / count / (to_self ? 2 : 1) - KIB;
@@ -55,8 +55,11 @@ static batch_t* random_batch(const party_t* party, uint64_t seed, int count, boo
                                  : 1 + (int)random_below(&shared, party->size - 1);
     pool->kind = random_below(&own, ORDINARY + 1);
     pool->offset = random_below(&own, MAX_OFFSET + 1);
-    add_message(batch, (message_t){from, (from + distance) % party->size,
-                                   random_size(&shared, most_bytes), .tag = tag, .seed = seed});
+    const bool is_large = job.on_gpu && count == 1 && distance > 0 && random_below(&shared, 3) == 0;
+    const size_t bytes = is_large ? BEYOND_A_GPUS_SLOTS + random_size(&shared, 64 * KIB)
+                                  : random_size(&shared, most_bytes);
+    add_message(
+        batch, (message_t){from, (from + distance) % party->size, bytes, .tag = tag, .seed = seed});
   }
   prepare_batch(batch);
   return batch;
