@@ -67,8 +67,9 @@ impl Drop for Event {
 }
 
 /// The end of the work on one stream.
-#[derive(Clone)]
 struct Mark {
+    /// No other mark of the timeline has had it.
+    number: u64,
     /// The capture that the work belongs to; `None` for work that really runs.
     capture: Option<u64>,
     /// The stream's id, or during capture its address.
@@ -90,16 +91,39 @@ pub enum Order {
 pub struct Timeline {
     order: Order,
     /// Never held while enqueuing, which blocks when a stream's queue is full.
-    marks: Mutex<Vec<Mark>>,
+    marks: Mutex<Marks>,
+}
+
+#[derive(Default)]
+struct Marks {
+    standing: Vec<Mark>,
+    made: u64,
     /// An event that no mark or task refers to.
-    spare: Mutex<Option<Arc<Event>>>,
+    spare: Option<Arc<Event>>,
+}
+
+impl Marks {
+    /// Another thread may have replaced the `previous` mark meanwhile, with one that must stay.
+    #[inline]
+    fn add(&mut self, previous: Option<u64>, capture: Option<u64>, stream: u64, event: Arc<Event>) {
+        self.made += 1;
+        let mark = Mark { number: self.made, capture, stream, event };
+        match self.standing.iter_mut().find(|it| Some(it.number) == previous) {
+            Some(place) => {
+                let event = std::mem::replace(place, mark).event;
+                self.spare = (Arc::strong_count(&event) == 1).then_some(event);
+            }
+            None => self.standing.push(mark),
+        }
+    }
 }
 
 impl Timeline {
     /// Events that complete once all work so far has. They are not recorded again.
     pub fn snapshot(&self) -> Vec<Arc<Event>> {
         let marks = self.marks.lock();
-        marks.iter().filter(|it| it.capture.is_none()).map(|it| Arc::clone(&it.event)).collect()
+        let running = marks.standing.iter().filter(|it| it.capture.is_none());
+        running.map(|it| Arc::clone(&it.event)).collect()
     }
 }
 
@@ -189,23 +213,22 @@ impl Gpu {
         let id = self.identify(stream, capture)?;
         let continues =
             |mark: &&Mark| mark.capture == capture && (is_sequential || mark.stream == id);
-        let previous = timeline.marks.lock().iter().find(continues).cloned();
-        if let Some(mark) = previous.as_ref().filter(|mark| mark.stream != id) {
-            mark.event.hold_back(stream)?;
+        let mut marks = timeline.marks.lock();
+        let previous = marks.standing.iter().find(continues);
+        let elsewhere = previous.filter(|it| it.stream != id).map(|it| Arc::clone(&it.event));
+        let (previous, spare) = (previous.map(|it| it.number), marks.spare.take());
+        drop(marks);
+        if let Some(event) = elsewhere {
+            event.hold_back(stream)?;
         }
-        let spare = timeline.spare.lock().take();
         let event = spare.map_or_else(|| Event::new(self.driver), Ok)?;
         launch()?;
         // The work is enqueued, so this is no longer a call that can be refused.
         event.record(stream).map_err(|error| Error { status: Status::Backend, ..error })?;
 
         let mut marks = timeline.marks.lock();
-        marks
-            .retain(|mark| previous.as_ref().is_none_or(|it| !Arc::ptr_eq(&it.event, &mark.event)));
-        marks.push(Mark { capture, stream: id, event });
-        self.tidy(&mut marks);
-        *timeline.spare.lock() =
-            previous.map(|it| it.event).filter(|it| Arc::strong_count(it) == 1);
+        marks.add(previous, capture, id, event);
+        self.tidy(&mut marks.standing);
         Ok(())
     }
 
