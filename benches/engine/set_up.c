@@ -34,12 +34,12 @@ void measure_set_up(void) {
   check(symm_mem_group_memory_bytes(world, NULL, &bytes));
   report_figure("a group's own GPU memory", "symm_mem", (double)bytes / MIB, "MiB");
 
-  int64_t nanoseconds[SAMPLES];
-  for (int sample = 0; sample < SAMPLES; sample++) {
+  int64_t nanoseconds[1 + SAMPLES];
+  for (int sample = 0; sample <= SAMPLES; sample++) {
     board_barrier();
     int64_t start = now_in_nanoseconds();
     new_symmetric(BUFFER_FLOATS, NULL);
     nanoseconds[sample] = now_in_nanoseconds() - start;
   }
-  report("empty and rendezvous, 1 MiB", "symm_mem", summarise(nanoseconds, SAMPLES, 1));
+  report("empty and rendezvous, 1 MiB", "symm_mem", summarise(nanoseconds + 1, SAMPLES, 1));
 }

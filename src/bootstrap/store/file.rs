@@ -19,7 +19,7 @@ use crate::process::{self, PerProcess};
 
 const SIGNATURE: &[u8] = b"symm_mem store\n";
 const MAX_FILE_BYTES: u64 = 4 << 20;
-/// Polling ranks hold the lock most of the time, and a writer that slept would miss the gaps.
+/// Many polling ranks leave the lock free only in gaps, which a writer that slept would miss.
 const RETRY_AT_ONCE_FOR: Duration = Duration::from_millis(1);
 
 type Entries = BTreeMap<String, Vec<u8>>;
