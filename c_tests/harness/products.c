@@ -54,6 +54,7 @@ void place_matmul(matmul_t* matmul, board_t* board, size_t granule) {
 
   const bool varies = matmul->is_uneven && !matmul->scatters;
   matmul->product_count = varies ? random_below(&own, MOST_PRODUCTS + 1) : 1;
+  if (matmul->is_lopsided) matmul->product_count = job.rank == 0 ? MOST_PRODUCTS : 0;
   for (size_t i = 0; i < matmul->product_count; i++) {
     symm_mem_product_t* product = &matmul->products[i];
     const size_t n = varies ? random_below(&own, matmul->n + 1) : matmul->n;

@@ -26,6 +26,8 @@ typedef struct {
   size_t m, k, n;
   // Whether the ranks differ in what they may: k if it scatters, else n and the number of products.
   bool is_uneven;
+  // For a gather: whether rank 0 has all the products, and its peers none.
+  bool is_lopsided;
   uint64_t seed;
   // This rank's own.
   board_t* board;

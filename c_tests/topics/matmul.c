@@ -118,6 +118,32 @@ TEST(matmul, long_dimensions, .max_ranks = 3) {
   }
 }
 
+// A product may start only on SMs that are free together, which the peers' next collective would
+// take while it waits for that very rank.
+TEST(matmul, late_products_find_room_on_a_shared_gpu, .backends = CUDA_ONLY, .min_ranks = 2) {
+  for (int overlaps = 0; overlaps < 2; overlaps++) {
+    symm_mem_group_t* group = overlaps ? new_overlap_group() : new_group();
+    board_t board = new_board(group, 4 * MIB);
+    const trial_t next = run_sum(group, 128 * KIB);
+    for (int round = 2; round < 6; round++) {
+      matmul_t matmul = matmul_for(round, group, 1584 / job.size, 272, 72);
+      matmul.is_lopsided = !matmul.scatters;
+      place_matmul(&matmul, &board, 8);
+      // Loading cuBLAS's kernels would wait for the delay.
+      run_matmul(&matmul);
+      prepare_matmul(&matmul);
+      prepare_trial(&next);
+      sync_ranks();
+      delay_stream(20000);
+      CHECK_OK(call_matmul(&matmul));
+      CHECK_OK(call_trial(&next, job.stream));
+      verify_matmul(&matmul);
+      verify_trial(&next);
+    }
+    sync_ranks();
+  }
+}
+
 TEST(matmul, ranks_disagree, .min_ranks = 2) {
   enum { SHAPE, ROWS, TYPE, OPERATION, ORDINARY_COLLECTIVE, DIFFERENCES };
   board_t board = new_board(new_group(), job.size * MIB);

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::error::Result;
 
 /// Raise it whenever a message between ranks or a layout in shared memory changes.
-const FORMAT_VERSION: u32 = 8;
+const FORMAT_VERSION: u32 = 9;
 
 /// The start of a rank's card. Its encoding never changes, and nor does that of a failed outcome.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]

@@ -141,7 +141,7 @@ impl<'a> Pipeline<'a> {
                 pipeline.await_milestone(pulled)?;
                 pipeline.compute(consume, peer..peer + 1, place_for(peer))?;
             }
-            pipeline.keep_in_step()
+            pipeline.finish_in_step()
         })
     }
 
@@ -160,11 +160,7 @@ impl<'a> Pipeline<'a> {
             }
             let own = slots.address(rank, rank);
             pipeline.compute(produce, rank..rank + 1, own)?;
-            pipeline.keep_in_step()?;
-            if pipeline.computes_in_step {
-                // The reduction's many blocks would wait on SMs that the peers still compute on.
-                pipeline.put_aside(Sequence::meet)?;
-            }
+            pipeline.finish_in_step()?;
             pipeline.await_all()?;
             // SAFETY: the caller vouches for the output.
             unsafe { pipeline.sequence.reduce_slots(&slots, own, output) }
@@ -182,7 +178,7 @@ impl<'a> Pipeline<'a> {
     fn compute_on_all(&self, parts: &Operand, compute: Compute<'_>) -> Result<()> {
         self.keep_in_step()?;
         self.compute(compute, 0..self.sequence.group.size(), parts.range.start)?;
-        self.keep_in_step()
+        self.finish_in_step()
     }
 
     fn compute(&self, compute: Compute<'_>, ranks: Range<usize>, address: usize) -> Result<()> {
@@ -193,6 +189,17 @@ impl<'a> Pipeline<'a> {
 
     fn keep_in_step(&self) -> Result<()> {
         if self.computes_in_step { self.sequence.meet_on_host() } else { Ok(()) }
+    }
+
+    /// Waits with one block for the peers' computing. The many blocks of a later collective could
+    /// leave a peer's product no room to start, and would then wait for that peer.
+    fn finish_in_step(&self) -> Result<()> {
+        if !self.computes_in_step {
+            return Ok(());
+        }
+        let sequence = &self.sequence;
+        sequence.meet_on_host()?;
+        sequence.or_fail(self.await_all().and_then(|()| sequence.meet(sequence.stream)))
     }
 
     fn commit(&mut self, steps: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
