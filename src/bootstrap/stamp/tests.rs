@@ -5,7 +5,7 @@ use crate::backend::shared_sizes;
 use crate::bootstrap::roster::Card;
 use crate::bootstrap::{decode, encode};
 
-const VERSION: u8 = 8;
+const VERSION: u8 = 9;
 const REMEDY: &str = "raise FORMAT_VERSION, and then pin the new format here";
 
 #[test]
